@@ -1,0 +1,83 @@
+"""The one contract of a defense: an update batch in, a verdict out."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from raysim.defenses import kernels
+from raysim.defenses.batch import UpdateBatch
+from raysim.defenses.layout import Layout
+from raysim.defenses.settings import Component
+from raysim.defenses.streams import stream
+
+
+@dataclass(frozen=True, kw_only=True)
+class Server:
+    """All that a defense may know besides the updates. It never says who is malicious."""
+
+    weights: Tensor  # the flat global model that this round's clients started from
+    layout: Layout
+    population: int  # client ids run from 0 to population − 1
+    per_round: int
+    rounds: int
+    round: int = 0  # counts from 1; 0 before training
+    seed: int = 0
+
+    def rng(self, purpose: str) -> np.random.Generator:
+        return stream(self.seed, purpose, self.round)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What a defense made of a batch. `accepted` and each score hold one value per row, on the CPU."""
+
+    update: Tensor | None  # None leaves the model as it is
+    accepted: Tensor
+    scores: Mapping[str, Tensor] = field(default_factory=dict)
+    banned: tuple[int, ...] = ()  # ids of clients that may not take part again
+    restart: bool = False  # go back to the initial weights
+
+    @classmethod
+    def accept_all(cls, update: Tensor, batch: UpdateBatch) -> Self:
+        return cls(update, torch.ones(len(batch), dtype=torch.bool))
+
+    def widen(self, kept: Tensor) -> Self:
+        """Restate a verdict on `batch.select(kept)` for the whole batch; other rows are rejected."""
+
+        def spread(values: Tensor, fill: float) -> Tensor:
+            return torch.full(kept.shape, fill, dtype=values.dtype).masked_scatter_(kept, values)
+
+        scores = {name: spread(values.double(), torch.nan) for name, values in self.scores.items()}
+        return replace(self, accepted=spread(self.accepted, False), scores=scores)
+
+
+class Defense(Component):
+    """A defense's settings. Whatever it remembers between rounds lives in the state from `init`.
+
+    Defenses compose by nesting: a filter or a step rule holds its aggregation rule as a setting.
+    """
+
+    def init(self, server: Server) -> Any:
+        """The state before the first round: None, a tensor, or dataclasses and tuples of these.
+
+        Checkpoints hold it as it is. Raise `SettingError` here if the run cannot work.
+        """
+        return None
+
+    def aggregate(self, batch: UpdateBatch, server: Server, state: Any) -> Verdict:
+        """Judge at least one finite update, cut to the trainable parameters. Change `state` in place."""
+        raise NotImplementedError
+
+    def aggregate_buffers(self, batch: UpdateBatch) -> Tensor:
+        """Combine the accepted clients' BatchNorm statistics, which attackers control too."""
+        return kernels.median(batch.updates)
+
+    def aggregate_kept(self, kept: Tensor, batch: UpdateBatch, server: Server, state: Any) -> Verdict:
+        """Aggregate the rows that a filter kept, if any, and give the verdict for the whole batch."""
+        if not kept.any():
+            return Verdict(None, kept)
+        return self.aggregate(batch.select(kept), server, state).widen(kept)

@@ -1,0 +1,43 @@
+"""A vector for each client that a defense has seen."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from raysim.defenses.base import Server
+from raysim.defenses.settings import SettingError
+
+
+@dataclass
+class History:
+    """`rows[slot_of[client]]` belongs to a client. Rows exist only for clients that have taken part."""
+
+    slot_of: Tensor
+    rows: Tensor
+
+    @classmethod
+    def empty(cls, server: Server, width: int) -> Self:
+        """Reserve room on the server's GPU if that leaves half of it free, and on the host otherwise."""
+        capacity = min(server.population, server.per_round * server.rounds)
+        size = 4 * capacity * width
+        device = server.weights.device
+        if device.type == "cuda" and size > torch.cuda.mem_get_info(device)[0] // 2:
+            device = torch.device("cpu")
+        try:
+            reserve = torch.empty(capacity, width, device=device)
+        except RuntimeError as error:
+            problem = f"a history of {capacity} clients needs {size / 1e9:.0f} GB, more than there is"
+            raise SettingError("name", f"{problem}; use fewer clients or a smaller model") from error
+        # Shrinking keeps the reserve, so rows grow in place and the host commits only the pages in use.
+        return cls(torch.full((server.population,), -1), reserve.resize_(0, width))
+
+    def admit(self, clients: Tensor) -> tuple[Tensor, Tensor]:
+        """The clients' slots, and a mask of the newcomers among them, whose rows start at zero."""
+        new = self.slot_of[clients] < 0
+        known, width = self.rows.shape
+        total = known + int(new.sum())
+        self.slot_of[clients[new]] = torch.arange(known, total)
+        self.rows.resize_(total, width)[known:].zero_()
+        return self.slot_of[clients], new

@@ -1,0 +1,38 @@
+"""Angles and principal components, all from one n×n Gram matrix."""
+
+import torch
+from torch import Tensor
+
+from raysim.defenses.kernels.matrix import BlockMatrix
+
+
+def gram(matrix: BlockMatrix) -> Tensor:
+    """All inner products of rows, shape [n, n]. In float64, where no float32 input can overflow."""
+    count = len(matrix)
+    products = torch.zeros(count, count, dtype=torch.float64, device=matrix.device)
+    for columns in matrix.spans(count):
+        tile = matrix.tile(columns).double()
+        products.addmm_(tile, tile.T)
+    stacked_at = matrix.stacking_order().argsort()
+    return products[stacked_at][:, stacked_at]
+
+
+def pairwise_cosine(gram: Tensor) -> Tensor:
+    """Cosines from Gram matrices [..., n, n]. A zero row has cosine 0 with every row."""
+    norms = gram.diagonal(dim1=-2, dim2=-1).sqrt()
+    scales = torch.where(norms > 0, 1 / norms, 0)
+    return (gram * scales.unsqueeze(-1) * scales.unsqueeze(-2)).clamp(-1, 1)
+
+
+def principal_components(gram: Tensor, count: int) -> Tensor:
+    """The rows' coordinates on their first `count` principal axes: [..., n, n] to [..., n, count].
+
+    An axis without variance gives zeros. Each axis points towards its farthest row.
+    """
+    means = gram.mean(-1, keepdim=True)
+    variances, vectors = torch.linalg.eigh(gram - means - means.mT + means.mean(-2, keepdim=True))
+    variances, vectors = variances.flip(-1)[..., :count], vectors.flip(-1)[..., :count]
+    rounding = 1e-13 * gram.diagonal(dim1=-2, dim2=-1).sum(-1, keepdim=True)
+    points = vectors * torch.where(variances > rounding, variances, 0).sqrt().unsqueeze(-2)
+    points *= points.gather(-2, points.abs().argmax(-2, keepdim=True)).sign()
+    return torch.nn.functional.pad(points, (0, count - points.shape[-1]))

@@ -1,0 +1,102 @@
+"""An n×d matrix that stays in the blocks in which its rows arrived."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import torch
+from torch import Tensor
+
+# Elements in a tile. A CPU wants tiles that stay in its cache, a GPU wants few launches.
+CPU_TILE = 2**20
+GPU_TILE = 2**25
+
+
+@dataclass(frozen=True)
+class Block:
+    values: Tensor
+    rows: Tensor  # where the rows in use stand in the whole matrix
+    picks: Tensor | None = None  # the rows of `values` that are in use; None for all
+
+    def read(self, columns: slice) -> Tensor:
+        values = self.values[:, columns]
+        return values if self.picks is None else values.index_select(0, self.picks)
+
+
+@dataclass(frozen=True)
+class BlockMatrix:
+    """Read-only. Its blocks may lie on the host while `device`, where kernels compute, is a GPU."""
+
+    blocks: tuple[Block, ...]
+    width: int
+    device: torch.device
+
+    @classmethod
+    def of(cls, blocks: Sequence[Tensor], rows: Tensor | None = None, device: torch.device | None = None) -> Self:
+        """View `blocks` as one matrix. `rows` gives each stacked row its place; by default they keep order.
+
+        Blocks go to a GPU at once if they fill at most half of its free memory, and by the tile otherwise.
+        """
+        device = device or blocks[0].device
+        if device.type == "cuda" and sum(block.nbytes for block in blocks) <= torch.cuda.mem_get_info(device)[0] / 2:
+            whole = torch.empty(sum(map(len, blocks)), blocks[0].shape[1], device=device)
+            for part, block in zip(whole.split([len(block) for block in blocks]), blocks, strict=True):
+                part.copy_(block)
+            blocks = [whole]
+        heights = [len(block) for block in blocks]
+        places = (torch.arange(sum(heights)) if rows is None else rows).to(device).split(heights)
+        return cls(tuple(map(Block, blocks, places)), blocks[0].shape[1], device)
+
+    def __len__(self) -> int:
+        return sum(len(block.rows) for block in self.blocks)
+
+    def columns(self, span: slice) -> Self:
+        blocks = tuple(replace(block, values=block.values[:, span]) for block in self.blocks)
+        return replace(self, blocks=blocks, width=len(range(self.width)[span]))
+
+    def select(self, keep: Tensor) -> Self:
+        """The rows where the mask `keep` is true."""
+        if keep.all():
+            return self
+        place = keep.to(self.device).cumsum(0) - 1
+        return replace(self, blocks=tuple(replace(b, rows=place[b.rows]) for b in self._blocks_within(keep)))
+
+    def with_rows(self, mask: Tensor, values: Tensor) -> Self:
+        """This matrix with `values` in place of the rows where `mask` is true."""
+        new = Block(values, mask.nonzero().flatten().to(self.device))
+        return replace(self, blocks=(*self._blocks_within(~mask), new))
+
+    def _blocks_within(self, mask: Tensor) -> Iterator[Block]:
+        mask = mask.to(self.device)
+        for block in self.blocks:
+            used = mask[block.rows].nonzero().flatten()
+            if len(used) == len(block.rows):
+                yield block
+            elif len(used):
+                picks = used.to(block.values.device)
+                yield Block(block.values, block.rows[used], picks if block.picks is None else block.picks[picks])
+
+    def dense(self) -> Tensor:
+        """A copy as one tensor."""
+        whole = torch.empty(len(self), self.width, device=self.device)
+        for rows, columns, piece in self.pieces():
+            whole[rows, columns] = piece
+        return whole
+
+    def spans(self, height: int, elements: int | None = None) -> list[slice]:
+        """Column ranges that cut `height` rows into tiles."""
+        step = max((elements or (CPU_TILE if self.device.type == "cpu" else GPU_TILE)) // height, 256)
+        return [slice(start, start + step) for start in range(0, self.width, step)]
+
+    def pieces(self) -> Iterator[tuple[Tensor, slice, Tensor]]:
+        """(rows, columns, values) that cover the matrix; views where possible. For sums of any kind."""
+        for block in self.blocks:
+            for columns in self.spans(len(block.rows)):
+                yield block.rows, columns, block.read(columns).to(self.device)
+
+    def tile(self, columns: slice) -> Tensor:
+        """All rows of some columns, block after block. `stacking_order` says which row is which."""
+        return torch.cat([block.read(columns).to(self.device) for block in self.blocks])
+
+    def stacking_order(self) -> Tensor:
+        return torch.cat([block.rows for block in self.blocks])

@@ -1,0 +1,42 @@
+"""Typed, immutable settings: the base of every defense, attack and config section."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, dataclass_transform
+
+
+class SettingError(ValueError):
+    """A setting that cannot work, with the key that holds it."""
+
+    def __init__(self, key: str, problem: str) -> None:
+        super().__init__(key, problem)
+        self.key = key
+        self.problem = problem
+
+    def __str__(self) -> str:
+        return f"{self.key}: {self.problem}"
+
+
+@dataclass_transform(kw_only_default=True, frozen_default=True)
+class Settings:
+    """Subclasses become frozen, keyword-only dataclasses that run `check` when they are made."""
+
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True, kw_only=True)(cls)
+
+    def __post_init__(self) -> None:
+        self.check()
+
+    def check(self) -> None:
+        """Raise `SettingError` for values that can never work."""
+
+    def require(self, key: str, holds: bool, expectation: str) -> None:
+        if not holds:
+            raise SettingError(key, f"must be {expectation}, not {getattr(self, key)!r}")
+
+
+class Component(Settings):
+    """One of several alternatives that a config picks by name."""
+
+    name: ClassVar[str]

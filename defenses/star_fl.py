@@ -1,0 +1,153 @@
+from dataclasses import dataclass, replace
+from math import sqrt
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from raysim.defenses import clustering, kernels
+from raysim.defenses.base import Defense, Server, Verdict
+from raysim.defenses.batch import UpdateBatch
+from raysim.defenses.clustering import Floats
+from raysim.defenses.fedavg import FedAvg
+from raysim.defenses.history import History
+from raysim.defenses.settings import SettingError
+
+MOST_CLUSTERS = 5
+
+
+@dataclass
+class StarState:
+    history: History | None
+    rule: Any
+
+
+class StarFL(Defense):
+    """Spatial and temporal filters against backdoors, then a sign vote on each coordinate.
+
+    An update that either filter flags is dropped. docs/methods.md gives the algorithm, and says which of
+    these defaults the paper leaves open.
+
+    spatial, temporal, vote: switch each stage on or off.
+    clusters: k for k-means, or `gap` to choose it by the gap statistic, the form for non-IID data.
+    similarity: compare clusters by the cosines of their last-layer `updates`, or of their PCA `points`.
+    outlier_distance: also flag points beyond this multiple of their cluster's median distance from its
+        centre. Null switches that off, as does `clusters=gap`.
+    beta: the share of a client's history that each of its rounds keeps.
+    threshold: δ, the least |sum of signs| at which a coordinate is not reversed. `auto` is round(√n)
+        for a round of n updates.
+    rate: η, the server's learning rate.
+    rule: aggregates the updates that pass the filters.
+    """
+
+    name = "star-fl"
+    spatial: bool = True
+    temporal: bool = True
+    vote: bool = True
+    clusters: int | Literal["gap"] = 2
+    similarity: Literal["updates", "points"] = "updates"
+    outlier_distance: float | None = 4.0
+    beta: float = 0.9
+    threshold: int | Literal["auto"] = "auto"
+    rate: float = 1.0
+    rule: Defense = FedAvg()
+
+    def check(self) -> None:
+        self.require("clusters", self.clusters == "gap" or self.clusters >= 2, "at least 2, or gap")
+        distance = self.outlier_distance
+        self.require("outlier_distance", distance is None or distance > 1, "above 1, or null")
+        self.require("beta", 0 < self.beta < 1, "between 0 and 1")
+        self.require("threshold", self.threshold == "auto" or self.threshold >= 1, "at least 1, or auto")
+        self.require("rate", self.rate > 0, "above 0")
+
+    def init(self, server: Server) -> StarState:
+        if self.vote and self._threshold(server.per_round) > server.per_round:
+            problem = f"star-fl can never get {self.threshold} votes from {server.per_round} clients a round"
+            raise SettingError("threshold", problem)
+        history = History.empty(server, server.layout.trainable) if self.temporal else None
+        return StarState(history, self.rule.init(server))
+
+    def aggregate(self, batch: UpdateBatch, server: Server, state: StarState) -> Verdict:
+        scores: dict[str, Tensor] = {}
+        kept = torch.ones(len(batch), dtype=torch.bool)
+        if self.spatial:
+            scores |= self._spatial_filter(batch, server)
+            kept &= ~scores["spatial_flag"]
+        if state.history is not None:
+            scores |= self._temporal_filter(batch, state.history)
+            kept &= ~scores["temporal_flag"]
+        verdict = self.rule.aggregate_kept(kept, batch, server, state.rule)
+        return replace(verdict, update=self._step(verdict, batch), scores={**verdict.scores, **scores})
+
+    def _spatial_filter(self, batch: UpdateBatch, server: Server) -> dict[str, Tensor]:
+        gram = kernels.gram(batch.updates.columns(server.layout.last_layer))
+        plane = kernels.principal_components(gram, 2)
+        cosines = kernels.pairwise_cosine(gram if self.similarity == "updates" else plane @ plane.T)
+        points = plane.cpu().numpy()
+        rng = server.rng("star-fl clusters")
+        k = clustering.gap_cluster_count(points, MOST_CLUSTERS, rng) if self.clusters == "gap" else self.clusters
+        labels = clustering.k_means(points, k, rng)
+        flagged = most_self_similar(labels, cosines.cpu().numpy())
+        if self.clusters != "gap" and self.outlier_distance is not None:
+            flagged |= far_from_centre(points, labels, self.outlier_distance)
+        columns = {"pca_x": points[:, 0], "pca_y": points[:, 1], "cluster": labels, "spatial_flag": flagged}
+        return {name: torch.from_numpy(values) for name, values in columns.items()}
+
+    def _temporal_filter(self, batch: UpdateBatch, history: History) -> dict[str, Tensor]:
+        slots, new = history.admit(batch.clients)
+        gamma = kernels.ema_prediction(batch.updates, history.rows, slots, self.beta).cpu()
+        # A newcomer's γ is 1 whatever it sends, and would form a group of its own.
+        flagged = torch.zeros_like(new)
+        flagged[~new] = torch.from_numpy(smaller_density_group(gamma[~new].numpy()))
+        return {"gamma": gamma, "temporal_flag": flagged}
+
+    def _step(self, verdict: Verdict, batch: UpdateBatch) -> Tensor | None:
+        if verdict.update is None:
+            return None
+        step = self.rate * verdict.update
+        if not self.vote:
+            return step
+        threshold = self._threshold(len(batch))
+        if verdict.accepted.sum() < threshold:
+            return None  # too few to carry any vote: every coordinate would be reversed
+        votes = kernels.sign_sum(batch.updates.select(verdict.accepted))
+        return torch.where(votes.abs() >= threshold, step, -step)
+
+    def _threshold(self, updates: int) -> int:
+        return round(sqrt(updates)) if self.threshold == "auto" else self.threshold
+
+
+def most_self_similar(labels: NDArray[np.int64], cosines: Floats) -> NDArray[np.bool_]:
+    """The members of the cluster with the highest mean cosine over its pairs; nobody if that is a tie.
+
+    A lone point counts as fully self-similar beside one other cluster. Among more clusters it does not
+    compete, so that it cannot shield a group of attackers.
+    """
+    clusters = np.unique(labels)
+    if len(clusters) == 1:
+        return np.zeros(len(labels), bool)
+
+    def self_similarity(members: NDArray[np.bool_]) -> float:
+        if members.sum() == 1:
+            return np.inf if len(clusters) == 2 else -np.inf
+        return cosines[np.ix_(members, members)][np.triu_indices(members.sum(), 1)].mean()
+
+    similarities = np.array([self_similarity(labels == cluster) for cluster in clusters])
+    best = clusters[np.isclose(similarities, similarities.max(), rtol=0, atol=1e-9)]
+    return (labels == best[0]) & (len(best) == 1)
+
+
+def far_from_centre(points: Floats, labels: NDArray[np.int64], multiple: float) -> NDArray[np.bool_]:
+    distances = np.linalg.norm(clustering.offsets_from_centres(points, labels), axis=1)
+    medians = np.nanmedian(np.where(labels[:, None] == labels, distances, np.nan), axis=1)
+    return distances > multiple * medians + 1e-9 * np.abs(points).max()
+
+
+def smaller_density_group(scores: Floats) -> NDArray[np.bool_]:
+    """The smaller side of the valley in the scores' density; nobody without a valley or with equal sides."""
+    valley = clustering.density_valley(scores)
+    if valley is None or 2 * (scores > valley).sum() == len(scores):
+        return np.zeros(len(scores), bool)
+    return min(scores > valley, scores <= valley, key=np.count_nonzero)
