@@ -1,0 +1,46 @@
+"""A labelled image dataset in memory."""
+
+import hashlib
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from raysim.attacks import Trigger
+from raysim.defenses.settings import Component
+
+
+@dataclass(frozen=True)
+class Split:
+    images: NDArray[np.uint8]  # [n, channels, height, width]
+    labels: NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Images:
+    train: Split
+    test: Split
+    class_names: tuple[str, ...]
+    mean: tuple[float, ...]  # for each channel, of pixels scaled to 0..1
+    std: tuple[float, ...]
+    trigger: Trigger  # the default for these images
+
+    @property
+    def image_shape(self) -> tuple[int, int, int]:
+        _, channels, height, width = self.train.images.shape
+        return channels, height, width
+
+    def sha256(self) -> str:
+        digest = hashlib.sha256()
+        for array in (self.train.images, self.train.labels, self.test.images, self.test.labels):
+            digest.update(np.ascontiguousarray(array))
+        return digest.hexdigest()
+
+
+class Dataset(Component):
+    """path: a folder that holds the dataset's files."""
+
+    path: str | None = None
+
+    def load(self) -> Images:
+        raise NotImplementedError

@@ -1,0 +1,1 @@
+"""Local training and evaluation on one device. Nothing here knows of Ray."""

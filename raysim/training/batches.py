@@ -1,0 +1,44 @@
+"""The order in which a cohort's clients see their samples."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True)
+class BatchPlan:
+    """Step s trains the first `active[s]` clients on `indices[s, :active[s], :counts[s].max()]`.
+
+    Indices point into the clients' samples laid end to end. Padding repeats the client's own first sample.
+    """
+
+    indices: NDArray[np.int64]  # [steps, C, B]
+    counts: NDArray[np.int64]  # [steps, C], real samples; 0 once a client has finished
+    keys: NDArray[np.int64]  # [steps, C], for dropout
+
+    @property
+    def active(self) -> NDArray[np.int64]:
+        return (self.counts > 0).sum(1)
+
+
+def plan_batches(sizes: Sequence[int], rngs: Sequence[np.random.Generator], epochs: int, batch_size: int) -> BatchPlan:
+    """Shuffle each client's samples anew each epoch, keeping the short last batch. Largest client first."""
+    width = min(batch_size, sizes[0])
+    steps = epochs * -(-sizes[0] // width)
+    indices = np.zeros((steps, len(sizes), width), np.int64)
+    counts = np.zeros((steps, len(sizes)), np.int64)
+    keys = np.zeros_like(counts)
+    offset = 0
+    for client, (size, rng) in enumerate(zip(sizes, rngs, strict=True)):
+        batches = -(-size // width)
+        own = slice(epochs * batches)
+        orders = np.zeros((epochs, batches * width), np.int64)
+        orders[:, :size] = [rng.permutation(size) for _ in range(epochs)]
+        indices[own, client] = orders.reshape(-1, width) + offset
+        counts[own, client] = width
+        counts[batches - 1 : own.stop : batches, client] = size - (batches - 1) * width
+        keys[own, client] = rng.bit_generator.random_raw(own.stop).view(np.int64)
+        offset += size
+    return BatchPlan(indices, counts, keys)

@@ -1,0 +1,39 @@
+"""Dropout masks as a hash of client, step, layer and position.
+
+A client so gets the same masks in any cohort, in any micro-batch and on any device. One 64-bit hash serves
+up to eight units, which also makes this several times cheaper than `torch.bernoulli` on a CPU.
+"""
+
+import torch
+from torch import Tensor
+
+from raysim.training.network import Draw
+
+# SplitMix64's constants (Steele, Lea and Flood), as signed integers.
+GOLDEN = 0x9E3779B97F4A7C15 - 2**64
+ROUNDS = ((30, 0xBF58476D1CE4E5B9 - 2**64), (27, 0x94D049BB133111EB - 2**64))
+FINAL_SHIFT = 31
+LAYER_STRIDE = 2**40
+
+
+def keep_scales(draw: Draw, layer: int, rows: int, units: int, rate: float) -> Tensor:
+    """[C, rows, units]: 0 with probability `rate`, to within 2⁻¹⁶, and `1 / (1 − rate)` otherwise."""
+    lane = torch.int8 if (rate * 256).is_integer() else torch.int16
+    levels = 256**lane.itemsize
+    words = -(-units * lane.itemsize // 8)
+    first = layer * LAYER_STRIDE + draw.first_row * words
+    counters = torch.arange(first, first + rows * words, device=draw.keys.device).view(rows, words)
+    noise = _mix(counters.mul_(GOLDEN) + draw.keys.view(-1, 1, 1)).view(lane)[..., :units]
+    dropped = min(round(rate * levels), levels - 1)
+    # Compared in floating point, where torch's CPU kernels are vectorised.
+    return noise.float().ge_(dropped - levels // 2).mul_(1 / (1 - rate))
+
+
+def _mix(words: Tensor) -> Tensor:
+    for shift, multiplier in ROUNDS:
+        _fold(words, shift).mul_(multiplier)
+    return _fold(words, FINAL_SHIFT)
+
+
+def _fold(words: Tensor, shift: int) -> Tensor:
+    return words.bitwise_xor_((words >> shift).bitwise_and_(2 ** (64 - shift) - 1))

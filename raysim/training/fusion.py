@@ -1,0 +1,153 @@
+"""Derives a cohort model from an ordinary module, by tracing it."""
+
+import copy
+import random
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+import torch
+from torch import Tensor, fx, nn
+
+from raysim.defenses import Layout
+from raysim.training import translation
+from raysim.training.cohort_layers import Pass
+from raysim.training.network import Draw, Forward
+from raysim.training.translation import NotFusable, Operation, kind_of, layer_of, tensor_inputs
+from raysim.training.weights import flatten, unflatten
+
+PROBE_BATCH = 7  # a prime, so that a reshape across samples cannot pass for one within each
+CACHED_ACTIVATIONS = 2**23  # floats that one pass may produce and still run from a CPU's cache
+
+
+def fuse(module: nn.Module, layout: Layout, image_shape: tuple[int, ...]) -> "FusedNetwork | None":
+    """The cohort form of a module, if it has one."""
+    try:
+        return FusedNetwork(module, layout, image_shape)
+    except Exception:  # tracing runs the user's forward on proxies, which can fail in any way
+        return None
+
+
+@dataclass(frozen=True)
+class Program:
+    """Value 0 is the images; each instruction appends a value, computed from those at its indices."""
+
+    instructions: list[tuple[Operation, list[int]]]
+    output: int
+    activations: int  # floats computed for one sample
+    couples_samples: bool
+
+    def run(self, current: Pass, images: Tensor) -> Tensor:
+        values = [images]
+        for operation, inputs in self.instructions:
+            values.append(operation(current, *[values[index] for index in inputs]))
+        return values[self.output]
+
+
+class FusedNetwork:
+    """Runs any number of clients as one batched model, on the device of the weights that it is given."""
+
+    def __init__(self, module: nn.Module, layout: Layout, image_shape: tuple[int, ...]) -> None:
+        self.layout = layout
+        probe = torch.randn(2, PROBE_BATCH, *image_shape, generator=torch.Generator().manual_seed(0))
+        with torch.no_grad(), torch.random.fork_rng(devices=[]):
+            self.training = _compile(copy.deepcopy(module).train(), probe[0])
+            self.evaluation = _compile(copy.deepcopy(module).eval(), probe[0])
+            reference = copy.deepcopy(module).eval()
+            expected = torch.stack([reference(images.clone()) for images in probe])
+            actual = self.bind(flatten(module, layout).expand(2, -1))(probe, None)
+        if actual.shape != expected.shape or (actual - expected).abs().max() > 1e-4 * expected.abs().max():
+            raise NotFusable("the fused model disagrees with the module")
+
+    def bind(self, weights: Tensor, sink: Tensor | None = None) -> Forward:
+        tensors = unflatten(weights, self.layout)
+        if sink is not None:
+            gradients = unflatten(sink, self.layout)
+            for entry in self.layout.parameters:
+                tensors[entry.name].requires_grad_().grad = gradients[entry.name]
+
+        def forward(images: Tensor, draw: Draw | None) -> Tensor:
+            return (self.evaluation if draw is None else self.training).run(Pass(tensors, draw), images)
+
+        return forward
+
+    def client_floats(self, batch_size: int) -> int:
+        """What one client's step works on: activations, weights and gradients."""
+        return batch_size * self.training.activations + 2 * self.layout.size
+
+    def rows_per_pass(self, clients: int, training: bool) -> int | None:
+        if training and self.training.couples_samples:
+            return None
+        return max(CACHED_ACTIVATIONS // (clients * self.training.activations), 16)
+
+
+def _compile(module: nn.Module, probe: Tensor) -> Program:
+    traced = _trace(module)
+    _pool_before_relu(traced.graph)
+    _ShapeRecorder(traced).run(probe.clone())
+    images, *nodes, output = traced.graph.nodes
+    nodes = [node for node in nodes if "shape" in node.meta]  # the others only read sizes, for a reshape
+    _require_unshared_trainable_layers(nodes)
+
+    index_of = {images: 0}
+    instructions = []
+    for position, node in enumerate(nodes, 1):
+        inputs = tensor_inputs(node)
+        instructions.append((translation.translate(node, position), [index_of[source] for source in inputs]))
+        index_of[node] = position
+        if translation.works_in_place(node):
+            index_of[inputs[0]] = position
+    return Program(
+        instructions,
+        output=index_of[output.args[0]],
+        activations=sum(prod(node.meta["shape"]) for node in nodes),
+        couples_samples=any(kind_of(node) in translation.BATCH_NORM for node in nodes),
+    )
+
+
+def _trace(module: nn.Module) -> fx.GraphModule:
+    hooks = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+    if any(getattr(layer, hook) for layer in module.modules() for hook in hooks):
+        raise NotFusable("hooks")
+    before = _random_state()
+    traced = fx.symbolic_trace(module)
+    if _random_state() != before:
+        raise NotFusable("a trace would freeze the forward pass's random choices")
+    return traced
+
+
+def _random_state() -> tuple[object, ...]:
+    _, numpy_key, *numpy_position = np.random.get_state()
+    return random.getstate(), bytes(numpy_key), numpy_position, torch.get_rng_state().numpy().tobytes()  # type: ignore[arg-type]
+
+
+def _require_unshared_trainable_layers(nodes: list[fx.Node]) -> None:
+    """A layer may update its weights during the backward pass, so nothing else may still need them."""
+    used = [tensor for node in nodes if node.op == "call_module" for tensor in layer_of(node).parameters()]
+    if len(set(map(id, used))) < len(used) or not all(tensor.requires_grad for tensor in used):
+        raise NotFusable("shared or frozen parameters")
+
+
+def _pool_before_relu(graph: fx.Graph) -> None:
+    """The two commute, and in this order ReLU has a quarter of the work."""
+    for pool in list(graph.nodes):
+        relu = pool.all_input_nodes[0] if kind_of(pool) in translation.MAX_POOL else None
+        if relu is None or kind_of(relu) not in translation.RELU or len(relu.users) > 1:
+            continue
+        source = relu.all_input_nodes[0]
+        if len(source.users) == 1:
+            pool.replace_input_with(relu, source)
+            pool.replace_all_uses_with(relu)
+            relu.replace_input_with(source, pool)
+            pool.append(relu)
+
+
+class _ShapeRecorder(fx.Interpreter):
+    def run_node(self, n: fx.Node) -> object:
+        self.extra_traceback = False
+        value = super().run_node(n)
+        if isinstance(value, Tensor):
+            if value.ndim < 2 or len(value) != PROBE_BATCH:
+                raise NotFusable(f"{n.name} has no batch axis")
+            n.meta["shape"] = tuple(value.shape[1:])
+        return value

@@ -1,0 +1,74 @@
+"""What the trainer needs of a model, and the form that suits any module.
+
+Shapes here and in the rest of the package: C clients in a cohort, B samples in a batch.
+"""
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import torch
+from torch import Tensor, nn
+
+from raysim.defenses import Layout
+from raysim.training.weights import unflatten
+
+
+@dataclass(frozen=True)
+class Draw:
+    """What a training pass needs to know about its batch."""
+
+    keys: Tensor  # [C], a random key for each client and step
+    first_row: int = 0  # where this micro-batch starts in the step's batch
+    real: Tensor | None = None  # [C, B], false for padding; None if there is none
+
+
+# Images [C, B, channels, height, width] to logits [C, B, classes]. Without a draw, in evaluation mode.
+Forward = Callable[[Tensor, Draw | None], Tensor]
+
+
+class Network(Protocol):
+    layout: Layout
+
+    def bind(self, weights: Tensor, sink: Tensor | None = None) -> Forward:
+        """The model with `weights`, [C, flat model]. Its backward pass adds the gradients to `sink`."""
+
+    def rows_per_pass(self, clients: int, training: bool) -> int | None:
+        """The largest micro-batch that suits a CPU's cache; None if a batch must stay whole."""
+
+
+class ModuleNetwork:
+    """Runs the module itself, so one client at a time."""
+
+    def __init__(self, module: nn.Module, layout: Layout, device: torch.device) -> None:
+        self.layout = layout
+        self._module = copy.deepcopy(module).to(device)
+        self._initial_buffers = {name: buffer.clone() for name, buffer in self._module.named_buffers()}
+
+    def bind(self, weights: Tensor, sink: Tensor | None = None) -> Forward:
+        module = self._module
+        tensors = dict(module.named_parameters()) | dict(module.named_buffers())
+        # Counters are no part of the flat model, and must not carry over from another client.
+        for name, initial in self._initial_buffers.items():
+            tensors[name].data = initial.clone()
+        for name, view in unflatten(weights.squeeze(0), self.layout).items():
+            tensors[name].data = view
+        if sink is not None:
+            gradients = unflatten(sink.squeeze(0), self.layout)
+            for entry in self.layout.parameters:
+                tensors[entry.name].grad = gradients[entry.name]
+        module.train(sink is not None)
+        seeded = False
+
+        def forward(images: Tensor, draw: Draw | None) -> Tensor:
+            nonlocal seeded
+            if not seeded:
+                torch.manual_seed(0 if draw is None else int(draw.keys))
+                seeded = True
+            return module(images[0]).unsqueeze(0)
+
+        return forward
+
+    def rows_per_pass(self, clients: int, training: bool) -> int | None:
+        return None

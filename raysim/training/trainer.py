@@ -1,0 +1,96 @@
+"""Trains a cohort of clients from one global model, and evaluates a model."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from raysim.attacks import Samples, TrainingStep
+from raysim.training.batches import plan_batches
+from raysim.training.network import Draw, ModuleNetwork, Network
+from raysim.training.sgd import CohortSGD, Training
+
+
+class Trainer:
+    """Keeps nothing from call to call, so any trainer gives the same result for the same work."""
+
+    def __init__(self, network: Network, mean: Sequence[float], std: Sequence[float], device: torch.device) -> None:
+        self._network, self._device = network, device
+        self._pixel_mean = 255 * torch.tensor(mean, device=device).view(-1, 1, 1)
+        self._pixel_scale = 1 / (255 * torch.tensor(std, device=device).view(-1, 1, 1))
+
+    def train(
+        self,
+        start: Tensor,
+        shards: Sequence[Samples],
+        rngs: Sequence[np.random.Generator],
+        settings: Training,
+        steering: Sequence[TrainingStep] = (),
+    ) -> tuple[Tensor, Tensor]:
+        """Each client's update, [C, flat model], and its mean training loss, [C]."""
+        # With the largest shards first, the clients that still have steps left are always the leading rows.
+        order = sorted(range(len(shards)), key=lambda client: -len(shards[client].labels))
+        shards, rngs = [shards[client] for client in order], [rngs[client] for client in order]
+        weights = start.repeat(len(shards), 1)
+        losses = self._descend(weights, start, shards, rngs, settings, steering)
+        weights -= start
+        if order == sorted(order):
+            return weights, losses
+        place = torch.tensor(order).argsort()
+        return weights[place], losses[place]
+
+    def _descend(
+        self,
+        weights: Tensor,
+        start: Tensor,
+        shards: Sequence[Samples],
+        rngs: Sequence[np.random.Generator],
+        settings: Training,
+        steering: Sequence[TrainingStep],
+    ) -> Tensor:
+        network = self._network
+        images, labels = (torch.cat(parts) for parts in zip(*shards, strict=True))
+        plan = plan_batches([len(shard.labels) for shard in shards], rngs, settings.epochs, settings.batch_size)
+        indices, counts, keys = (torch.from_numpy(a).to(self._device) for a in (plan.indices, plan.counts, plan.keys))
+        batch = indices.shape[2]
+        rows = self._rows_per_pass(len(shards), batch, training=True)
+        # A module's own backward pass may still need a weight after that weight's gradient is known.
+        one_fused_pass = rows == batch and not isinstance(network, ModuleNetwork)
+        optimiser = CohortSGD(settings, weights, start[: network.layout.trainable], steering, one_fused_pass)
+
+        real = torch.arange(batch, device=self._device) < counts.unsqueeze(2)
+        shares = real * (optimiser.loss_scale / counts.clamp(min=1).unsqueeze(2))
+        targets = labels[indices]
+        losses = torch.zeros_like(shares)
+        bound = 0
+        for step, active in enumerate(plan.active.tolist()):
+            if active != bound:
+                forward, bound = network.bind(weights[:active], optimiser.sink[:active]), active
+            narrowest, widest = plan.counts[step, :active].min(), plan.counts[step].max()
+            for first in range(0, widest, rows):
+                part = (step, slice(active), slice(first, min(first + rows, widest)))
+                draw = Draw(keys[step, :active], first, None if narrowest == widest else real[part])
+                chosen = indices[part]
+                inputs = self._normalise(images.index_select(0, chosen.flatten())).unflatten(0, chosen.shape)
+                loss = cross_entropy(forward(inputs, draw).flatten(0, 1), targets[part].flatten(), reduction="none")
+                loss.backward(shares[part].flatten())
+                losses[part] = loss.detach().view_as(chosen)
+            optimiser.step(active)
+        return (losses * real).sum((0, 2)) / counts.sum(0)
+
+    @torch.no_grad()
+    def logits(self, weights: Tensor, images: Tensor) -> Tensor:
+        """One model's outputs, in evaluation mode, for uint8 images."""
+        forward = self._network.bind(weights.unsqueeze(0))
+        parts = images.split(self._rows_per_pass(1, len(images), training=False))
+        return torch.cat([forward(self._normalise(part).unsqueeze(0), None)[0] for part in parts])
+
+    def _rows_per_pass(self, clients: int, batch: int, training: bool) -> int:
+        """Cut a batch evenly into micro-batches that a CPU can keep in its cache."""
+        most = self._network.rows_per_pass(clients, training) if self._device.type == "cpu" else None
+        return batch if most is None else -(-batch // -(-batch // most))
+
+    def _normalise(self, images: Tensor) -> Tensor:
+        return images.float().sub_(self._pixel_mean).mul_(self._pixel_scale)
