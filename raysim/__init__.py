@@ -1,0 +1,42 @@
+"""A Ray-distributed simulator of poisoning attacks and defenses in federated learning."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from raysim.api import resume, run
+    from raysim.config import Config, load_config
+    from raysim.defenses import SettingError
+    from raysim.engine.local import local_ray
+    from raysim.errors import RaysimError
+    from raysim.results.result import Result, load
+
+# Imported on first use, because torch and Ray take seconds.
+_HOMES = {
+    "Config": "raysim.config",
+    "RaysimError": "raysim.errors",
+    "Result": "raysim.results.result",
+    "SettingError": "raysim.defenses",
+    "load": "raysim.results.result",
+    "load_config": "raysim.config",
+    "local_ray": "raysim.engine.local",
+    "resume": "raysim.api",
+    "run": "raysim.api",
+}
+__all__ = [
+    "Config",
+    "RaysimError",
+    "Result",
+    "SettingError",
+    "load",
+    "load_config",
+    "local_ray",
+    "resume",
+    "run",
+]
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'raysim' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

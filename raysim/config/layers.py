@@ -1,0 +1,82 @@
+"""A config is a stack of layers: a preset or a file, then overrides. This merges them into one tree."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import fields
+from itertools import islice
+from os import PathLike, fspath
+from typing import Any
+
+from raysim.attacks import Attack
+from raysim.config.typed import canonical_name, to_tree
+from raysim.config.yaml_text import DEEPEST_NESTING, parse_yaml
+from raysim.defenses import SettingError
+from raysim.errors import RaysimError
+
+Tree = dict[str, Any]
+Keys = tuple[str, ...]
+Layer = dict[Keys, Any]
+
+MOST_SETTINGS = 1000
+THREAT_MODEL = {field.name for field in fields(Attack)}
+
+
+def layer_from(overrides: Mapping[str, Any] | str) -> Layer:
+    """One value for each path, from `key=value` text or a mapping whose keys may hold dots."""
+    settings = list(
+        islice(_leaves((), _parse(overrides) if isinstance(overrides, str) else overrides), MOST_SETTINGS + 1)
+    )
+    if len(settings) > MOST_SETTINGS:
+        raise RaysimError(f"a config holds at most {MOST_SETTINGS} settings")
+    layer: Layer = {}
+    for path, value in settings:
+        if path in layer:
+            raise SettingError(".".join(path), "is set twice")
+        layer[path] = value
+    return layer
+
+
+def apply(tree: Tree, layer: Layer) -> None:
+    """Set a layer's values in `tree`. Picking a component resets it first, wherever the pick was written."""
+    for path in sorted(layer, key=lambda path: len(path) - (path[-1] == "name")):
+        *parents, key = path
+        value, owner = layer[path], tree
+        for parent in parents:
+            if not isinstance(owner.get(parent), dict):
+                owner[parent] = {"name": owner[parent]} if isinstance(owner.get(parent), str) else {}
+            owner = owner[parent]
+        if key == "name" and canonical_name(owner.get("name", value)) != canonical_name(value):
+            _reset(owner, tuple(parents))
+        if (
+            isinstance(owner.get(key), dict)
+            and isinstance(value, str)
+            and ("name" in owner[key] or path == ("attack",))
+        ):
+            _reset(owner[key], path)
+            owner, key = owner[key], "name"
+        owner[key] = value
+
+
+def _reset(component: Tree, path: Keys) -> None:
+    for key in set(component) - (THREAT_MODEL if path == ("attack",) else set()):
+        del component[key]
+
+
+def _parse(override: str) -> Tree:
+    key, equals, value = (part.strip() for part in override.partition("="))
+    if not equals or not key:
+        raise RaysimError(f"{override!r} is not an override; write key=value, such as train.lr=0.05")
+    structured = value.startswith(("[", "{")) or value in ("", "null", "~")
+    return {key: parse_yaml(value, key) if structured else value}
+
+
+def _leaves(path: Keys, value: Any) -> Iterator[tuple[Keys, Any]]:
+    if len(path) > DEEPEST_NESTING:
+        raise SettingError(path[0], f"nests deeper than {DEEPEST_NESTING} levels, the limit for a config")
+    value = to_tree(value)
+    if not isinstance(value, Mapping):
+        yield path, fspath(value) if isinstance(value, PathLike) else value
+        return
+    if path and not value:
+        raise SettingError(".".join(path), "is empty")
+    for key, item in value.items():
+        yield from _leaves((*path, *str(key).strip().lower().replace("-", "_").split(".")), item)

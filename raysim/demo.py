@@ -1,0 +1,31 @@
+"""The demo: one backdoor, undefended and defended, beside a clean run."""
+
+from pathlib import Path
+
+from raysim.api import RUNS_FOLDER, run
+from raysim.display import say, show_comparison
+from raysim.engine.local import connected
+from raysim.results.folder import RunFolder
+from raysim.results.summary import TAIL_ROUNDS
+
+RUNS = {
+    "No attack, FedAvg": ("none", "fedavg"),
+    "Backdoor, FedAvg": ("badnets", "fedavg"),
+    "Backdoor, STAR-FL": ("badnets", "star-fl"),
+}
+
+
+def demo(out: str | None) -> None:
+    folder = RunFolder.fresh(RUNS_FOLDER, "demo") if out is None else RunFolder(out)
+    folder.require_unused()
+    say("3 of 10 clients stamp a small plus on their 5s and label them 7.")
+    results = {}
+    with connected(None):
+        for label, (attack, defense) in RUNS.items():
+            say(f"Running: {label}")
+            path = Path(folder.path, f"{attack}-{defense}")
+            results[label] = run("demo", attack=attack, defense=defense, out=path, progress=False)
+    show_comparison(results)
+    say(f"MA is accuracy, BA accuracy on clean 5s, ASR stamped 5s read as 7; means of the last {TAIL_ROUNDS} rounds.")
+    say("FPR is the share of honest updates dropped, FNR that of poisoned updates kept.")
+    say(f"Results are in {folder.path}")

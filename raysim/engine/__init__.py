@@ -1,0 +1,1 @@
+"""Client actors on Ray. No other part of raysim imports Ray."""

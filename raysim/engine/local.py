@@ -1,0 +1,112 @@
+"""Starting a private Ray on this machine, or joining one that runs."""
+
+import logging
+import os
+import secrets
+import site
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import ray
+from ray._private import ray_constants
+from ray._private.utils import get_num_cpus
+from ray._raylet import AuthenticationTokenLoader
+
+from raysim.defenses import SettingError
+from raysim.interrupts import deferred_interrupts
+
+# Ray's sockets lie 70 characters below its folder, and a socket's path is limited to about 104.
+LONGEST_TEMP_PATH = 16
+
+
+def usable_cores() -> int:
+    """The cores that this process may use, under both its affinity mask and its container's quota."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(1, min(allowed, int(get_num_cpus(override_docker_cpu_warning=True))))
+
+
+def quiet_environment(home: Path) -> dict[str, str]:
+    """Variables under which a Ray that is started listens on loopback only, and contacts nothing.
+
+    Ray's head asks the cloud metadata addresses where it runs, even with usage statistics off, unless its
+    home folder holds a launcher config. So Ray gets `home` as its own, with an empty one.
+    """
+    (home / "ray_bootstrap_config.yaml").write_text("{}\n")
+    return {
+        "HOME": str(home),
+        "PYTHONUSERBASE": site.getuserbase(),
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_USAGE_STATS_REPORT_URL": "disabled",
+    }
+
+
+@contextmanager
+def local_ray(**options: Any) -> Iterator[None]:
+    """A private Ray for the length of the block; runs inside it share it. `options` go to `ray.init`."""
+    temp = tempfile.gettempdir()
+    with ExitStack() as stack:
+        with deferred_interrupts():
+            parent = temp if len(temp) <= LONGEST_TEMP_PATH else "/tmp"
+            folder = stack.enter_context(
+                tempfile.TemporaryDirectory(prefix="raysim-", dir=parent, ignore_cleanup_errors=True)
+            )
+            stack.callback(_shut_down)
+            _start(Path(folder), options)
+        yield
+
+
+@contextmanager
+def connected(address: str | None) -> Iterator[None]:
+    """The Ray that this process is already connected to, else the one at `address`, else a private one."""
+    if ray.is_initialized():
+        yield
+    elif address in (None, "local"):
+        with local_ray():
+            yield
+    else:
+        try:
+            _join(address)
+            yield
+        finally:
+            _shut_down()
+
+
+def _start(folder: Path, options: dict[str, Any]) -> None:
+    environment = quiet_environment(folder) | {
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        "PYTHONPATH": os.pathsep.join([*filter(None, sys.path), str(Path(__file__).parents[2])]),
+    }
+    AuthenticationTokenLoader.instance().reset_cache()
+    # Ray's processes inherit all this as they start, so ours can have its own environment back at once.
+    with (
+        patch.dict(os.environ, environment),
+        patch.multiple(ray_constants, ENABLE_RAY_CLUSTER=False, RAY_ENABLE_UV_RUN_RUNTIME_ENV=False),
+    ):
+        ray.init(
+            "local",
+            include_dashboard=False,
+            logging_level=logging.ERROR,
+            _temp_dir=str(folder),
+            _system_config={"enable_metrics_collection": False},
+            **{"num_cpus": usable_cores(), **options},
+        )
+
+
+def _join(address: str | None) -> None:
+    try:
+        with deferred_interrupts():
+            ray.init(address, logging_level=logging.ERROR)
+    except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
+        raise SettingError("engine.address", f"cannot join Ray at {address}: {' '.join(str(error).split())}") from error
+
+
+def _shut_down() -> None:
+    with deferred_interrupts():
+        ray.shutdown(wait_for_processes=True)
+        AuthenticationTokenLoader.instance().reset_cache()

@@ -1,0 +1,8 @@
+# STAR-FL against a backdoor on 8×8 digits: seconds long, and no download.
+rounds: 30
+data: {name: digits}
+model: {name: mlp, hidden: [64]}
+clients: {count: 10}
+train: {epochs: 5, batch_size: 32, lr: 0.05, momentum: 0.9}
+attack: {name: badnets, fraction: 0.3, every: 1, source: 5, target: 7}
+defense: {name: star-fl}

@@ -1,0 +1,157 @@
+"""The run folder. docs/results.md describes its format."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import count
+from os import PathLike
+from pathlib import Path
+from time import strftime
+from typing import Any, Self
+from zipfile import BadZipFile
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+import safetensors.torch
+from filelock import FileLock, Timeout
+from torch import Tensor
+
+from raysim.config import Config, dump_yaml, load_config, to_tree
+from raysim.data import Images
+from raysim.errors import RaysimError
+from raysim.results.snapshot import restore_snapshot, write_snapshot
+from raysim.results.store import Store
+from raysim.results.tables import Tables
+
+FORMAT = 1
+MANIFEST, CONFIG, SUMMARY, MODEL, LOCK = (
+    "run.json",
+    "config.yaml",
+    "summary.json",
+    "model.safetensors",
+    ".lock",
+)
+
+
+class RunFolder:
+    """`run.json` is written last and names the checkpoint that counts, so a torn write loses nothing."""
+
+    def __init__(self, path: str | PathLike[str]) -> None:
+        if "://" in str(path):
+            raise RaysimError(f"{path} is a URI; a run folder is a path on this machine")
+        self.path = Path(path).expanduser()
+        self._store = Store(self.path)
+
+    @classmethod
+    def fresh(cls, parent: Path, label: str) -> Self:
+        """An empty folder under `parent`, named by label and time."""
+        stem = f"{label}-{strftime('%Y%m%d-%H%M%S')}"
+        for attempt in count(1):
+            path = parent / (stem if attempt == 1 else f"{stem}-{attempt}")
+            try:
+                path.mkdir(parents=True)
+                break
+            except FileExistsError:
+                continue
+        return cls(path)
+
+    def require_unused(self) -> None:
+        if self._store.exists(MANIFEST):
+            raise RaysimError(f"{self.path} already holds a run; choose another folder, or use raysim resume")
+        if self.path.exists() and (self.path.is_file() or any(file.name != LOCK for file in self.path.iterdir())):
+            raise RaysimError(f"{self.path} exists and is not an empty folder; choose another")
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        try:
+            held = FileLock(self.path / LOCK).acquire(blocking=False)
+        except Timeout:
+            raise RaysimError(f"another process is writing to {self.path}") from None
+        with held:
+            yield
+
+    def start(self, config: Config, data: Images) -> None:
+        self.require_unused()
+        self.save_config(config)
+        described = {
+            "sha256": data.sha256(),
+            "image_shape": data.image_shape,
+            "class_names": data.class_names,
+        }
+        self._write_json(MANIFEST, {"format": FORMAT, "data": described, "round": 0, "checkpoint": None})
+
+    def manifest(self) -> dict[str, Any]:
+        if not self._store.exists(MANIFEST):
+            raise RaysimError(f"{self.path} is not a run folder: it has no {MANIFEST}")
+        with self._reading(MANIFEST):
+            manifest = json.loads(self._store.read(MANIFEST))
+            if manifest["format"] > FORMAT:
+                raise RaysimError(f"{self.path} has format {manifest['format']}; upgrade raysim to open it")
+        return manifest
+
+    def config(self) -> Config:
+        return load_config(self.path / CONFIG)
+
+    def save_config(self, config: Config) -> None:
+        self._store.write(CONFIG, dump_yaml(to_tree(config)).encode())
+
+    def save_checkpoint(self, state: Any, tables: Tables) -> None:
+        for name, table in (("rounds", tables.rounds_table()), ("clients", tables.clients_table())):
+            with self._store.replacing(f"{name}.parquet") as file:
+                pq.write_table(table, file)
+        checkpoint, manifest = f"checkpoint/round-{tables.round}.npz", self.manifest()
+        if manifest["checkpoint"] != checkpoint:
+            with self._store.replacing(checkpoint) as file:
+                write_snapshot(state, file)
+            self._write_json(MANIFEST, manifest | {"round": tables.round, "checkpoint": checkpoint})
+        for older in set(self._store.list("checkpoint")) - {checkpoint}:
+            self._store.delete(older)
+
+    def restore(self, state: Any) -> Tables:
+        """Fill a fresh state from the checkpoint, and give the tables up to its round."""
+        checkpoint = self.manifest()["checkpoint"]
+        if checkpoint is not None:
+            with self._reading(checkpoint), self._store.open(checkpoint) as file:
+                restore_snapshot(state, file)
+        rounds, clients = self.tables()
+        return Tables(rounds.to_pylist(), [clients])
+
+    def tables(self) -> tuple[pa.Table, pa.Table]:
+        """The rounds and the clients. Rows past the checkpoint come from a torn write, and are left out."""
+        last = self.manifest()["round"]
+        if last == 0:
+            return Tables().rounds_table(), Tables().clients_table()
+        return self._table("rounds.parquet", last), self._table("clients.parquet", last)
+
+    def finish(self, model: dict[str, Tensor], summary: dict[str, Any]) -> None:
+        self._store.write(MODEL, safetensors.torch.save(model))
+        self._write_json(SUMMARY, summary)
+
+    def reopen(self) -> None:
+        """Mark a finished run as unfinished, before it gets more rounds."""
+        self._store.delete(SUMMARY)
+
+    def summary(self) -> dict[str, Any] | None:
+        """None until the run has finished."""
+        with self._reading(SUMMARY):
+            return json.loads(self._store.read(SUMMARY)) if self._store.exists(SUMMARY) else None
+
+    def model(self) -> dict[str, Tensor]:
+        with self._reading(MODEL):
+            return safetensors.torch.load(self._store.read(MODEL))
+
+    def _table(self, name: str, last: int) -> pa.Table:
+        with self._reading(name), self._store.open(name) as file:
+            table = pq.ParquetFile(file).read()
+        return table.filter(pc.less_equal(table["round"], last))
+
+    def _write_json(self, name: str, content: dict[str, Any]) -> None:
+        self._store.write(name, f"{json.dumps(content, indent=2)}\n".encode())
+
+    @contextmanager
+    def _reading(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, EOFError, ValueError, KeyError, BadZipFile, safetensors.SafetensorError) as error:
+            raise RaysimError(f"{self.path / name} is missing or damaged: {error}") from error

@@ -1,0 +1,40 @@
+"""A finished run, as users get it."""
+
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+from torch import nn
+
+from raysim.config import Config
+from raysim.errors import RaysimError
+from raysim.results.folder import RunFolder
+
+
+@dataclass(frozen=True)
+class Result:
+    folder: Path
+    config: Config = field(repr=False)
+    summary: dict[str, Any] = field(repr=False)
+    rounds: pa.Table = field(repr=False)
+    clients: pa.Table = field(repr=False)
+
+    def model(self) -> nn.Module:
+        """The global model after the last round, in evaluation mode."""
+        folder = RunFolder(self.folder)
+        data = folder.manifest()["data"]
+        module = self.config.model.build(tuple(data["image_shape"]), len(data["class_names"]))
+        module.load_state_dict(folder.model())
+        return module.eval()
+
+
+def load(path: str | PathLike[str]) -> Result:
+    """The results in the folder of a finished run."""
+    folder = RunFolder(path)
+    last = folder.manifest()["round"]
+    summary = folder.summary()
+    if summary is None:
+        raise RaysimError(f"the run in {path} has not finished (round {last} is saved); use raysim resume")
+    return Result(folder.path.absolute(), folder.config(), summary, *folder.tables())
