@@ -18,7 +18,7 @@ RUNS = {
 def demo(out: str | None) -> None:
     folder = RunFolder.fresh(RUNS_FOLDER, "demo") if out is None else RunFolder(out)
     folder.require_unused()
-    say("3 of 10 clients stamp a small plus on their 5s and label them 7.")
+    say("Every third round, 6 of 20 clients stamp a small plus on their 5s and label them 7.")
     results = {}
     with connected(None):
         for label, (attack, defense) in RUNS.items():

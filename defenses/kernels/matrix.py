@@ -83,9 +83,9 @@ class BlockMatrix:
             whole[rows, columns] = piece
         return whole
 
-    def spans(self, height: int, elements: int | None = None) -> list[slice]:
+    def spans(self, height: int) -> list[slice]:
         """Column ranges that cut `height` rows into tiles."""
-        step = max((elements or (CPU_TILE if self.device.type == "cpu" else GPU_TILE)) // height, 256)
+        step = max((CPU_TILE if self.device.type == "cpu" else GPU_TILE) // height, 256)
         return [slice(start, start + step) for start in range(0, self.width, step)]
 
     def pieces(self) -> Iterator[tuple[Tensor, slice, Tensor]]:

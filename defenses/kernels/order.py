@@ -8,9 +8,6 @@ from torch import Tensor
 
 from raysim.defenses.kernels.matrix import BlockMatrix
 
-# Small enough to be transposed and sorted within one core's own cache.
-SORT_TILE = 2**18
-
 
 def median(matrix: BlockMatrix) -> Tensor:
     """Each column's median, shape [d]; for an even n the mean of the two middle values."""
@@ -46,5 +43,5 @@ def rank_mean_numpy(matrix: BlockMatrix, start: int, stop: int) -> Tensor:
         means[columns] = np.einsum("ij->i", tile[:, start:stop], dtype=np.float64) / (stop - start)
 
     with ThreadPoolExecutor(torch.get_num_threads()) as threads:
-        list(threads.map(reduce, matrix.spans(count, SORT_TILE)))
+        list(threads.map(reduce, matrix.spans(count)))
     return torch.from_numpy(means)

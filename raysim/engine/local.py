@@ -22,6 +22,15 @@ from raysim.interrupts import deferred_interrupts
 
 # Ray's sockets lie 70 characters below its folder, and a socket's path is limited to about 104.
 LONGEST_TEMP_PATH = 16
+SYSTEM_CONFIG = {
+    # Freed at once, a round's updates make room for the next round's, whose pages are then already mapped.
+    "free_objects_period_milliseconds": 0,
+    # Book-keeping for a dashboard that does not run.
+    "enable_metrics_collection": False,
+    "enable_timeline": False,
+    "event_stats": False,
+    "task_events_report_interval_ms": 0,
+}
 
 
 def usable_cores() -> int:
@@ -93,7 +102,7 @@ def _start(folder: Path, options: dict[str, Any]) -> None:
             include_dashboard=False,
             logging_level=logging.ERROR,
             _temp_dir=str(folder),
-            _system_config={"enable_metrics_collection": False},
+            _system_config=dict(SYSTEM_CONFIG),
             **{"num_cpus": usable_cores(), **options},
         )
 

@@ -25,7 +25,7 @@ class Result:
         """The global model after the last round, in evaluation mode."""
         folder = RunFolder(self.folder)
         data = folder.manifest()["data"]
-        module = self.config.model.build(tuple(data["image_shape"]), len(data["class_names"]))
+        module = self.config.model.initial(tuple(data["image_shape"]), len(data["class_names"]), self.config.seed)
         module.load_state_dict(folder.model())
         return module.eval()
 

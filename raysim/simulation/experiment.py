@@ -72,11 +72,9 @@ def _fit_to_data(config: Config, data: Images) -> Config:
 
 
 def _build_model(config: Config, data: Images) -> nn.Module:
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(int(stream(config.seed, "model").integers(2**63)))
-        try:
-            return config.model.build(data.image_shape, len(data.class_names))
-        except RuntimeError as error:
-            size = "×".join(map(str, data.image_shape))
-            problem = f"{config.model.name} cannot be built for the {size} images of {config.data.name}"
-            raise SettingError("model", f"{problem}: {str(error).splitlines()[0]}") from error
+    try:
+        return config.model.initial(data.image_shape, len(data.class_names), config.seed)
+    except RuntimeError as error:
+        size = "×".join(map(str, data.image_shape))
+        problem = f"{config.model.name} cannot be built for the {size} images of {config.data.name}"
+        raise SettingError("model", f"{problem}: {str(error).splitlines()[0]}") from error

@@ -72,8 +72,8 @@ class FusedNetwork:
         return forward
 
     def client_floats(self, batch_size: int) -> int:
-        """What one client's step works on: activations, weights and gradients."""
-        return batch_size * self.training.activations + 2 * self.layout.size
+        """What one client's step works on: activations, their gradients, and the weights."""
+        return 2 * batch_size * self.training.activations + self.layout.size
 
     def rows_per_pass(self, clients: int, training: bool) -> int | None:
         if training and self.training.couples_samples:

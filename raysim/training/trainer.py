@@ -33,7 +33,7 @@ class Trainer:
         # With the largest shards first, the clients that still have steps left are always the leading rows.
         order = sorted(range(len(shards)), key=lambda client: -len(shards[client].labels))
         shards, rngs = [shards[client] for client in order], [rngs[client] for client in order]
-        weights = start.repeat(len(shards), 1)
+        weights = torch.stack([start] * len(shards))
         losses = self._descend(weights, start, shards, rngs, settings, steering)
         weights -= start
         if order == sorted(order):

@@ -1,0 +1,1 @@
+"""Timings of raysim beside its peers. They use only the public API."""

@@ -1,0 +1,36 @@
+"""One process, one client after another, with every core for PyTorch."""
+
+import sys
+import time
+
+import numpy as np
+import torch
+from torch.nn.utils import parameters_to_vector, vector_to_parameters
+
+from benchmarks.peers.workload import workload_in
+
+
+def main(folder: str) -> None:
+    workload = workload_in(folder)
+    torch.set_num_threads(workload.cores)
+    parameters = list(workload.model.parameters())
+    weights = parameters_to_vector(parameters).detach()
+    trained = torch.empty(workload.per_round, len(weights))
+    rng = np.random.default_rng(0)
+    round_ends = [time.perf_counter()]
+    for _ in range(workload.rounds):
+        for row, client in enumerate(rng.choice(workload.clients, workload.per_round, replace=False)):
+            vector_to_parameters(weights.clone(), parameters)
+            workload.train(client)
+            trained[row] = parameters_to_vector(parameters).detach()
+        if workload.rule == "median":
+            weights = torch.from_numpy(np.median(trained.numpy(), axis=0))
+        else:
+            weights = trained.mean(0)
+        round_ends.append(time.perf_counter())
+    vector_to_parameters(weights, parameters)
+    workload.report(round_ends, workload.model.state_dict())
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
