@@ -25,3 +25,6 @@ class UpdateBatch:
     def select(self, keep: Tensor) -> Self:
         """The rows where the mask `keep` is true, without copying them."""
         return replace(self, updates=self.updates.select(keep), clients=self.clients[keep], samples=self.samples[keep])
+
+    def columns(self, span: slice) -> Self:
+        return replace(self, updates=self.updates.columns(span))

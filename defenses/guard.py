@@ -17,21 +17,19 @@ def defend(defense: Defense, batch: UpdateBatch, server: Server, state: Any) -> 
     The verdict's update covers the whole flat vector, and adding it leaves the model finite.
     """
     layout = server.layout
-    valid = kernels.finite_rows(batch.updates) & _variances_hold(batch, server)
-    parameters = replace(batch, updates=batch.updates.columns(slice(0, layout.trainable)))
-    verdict = defense.aggregate_kept(valid, parameters, server, state)
+    variances = [entry.span for entry in layout.buffers if entry.name.endswith("running_var")]
+    valid = kernels.finite_rows(batch.updates)
+    for span in variances:
+        valid &= (batch.updates.columns(span).dense() >= -server.weights[span]).all(1).cpu()
+
+    verdict = defense.aggregate_kept(valid, batch.columns(slice(layout.trainable)), server, state)
     update = verdict.update
     if update is None:
         return verdict, valid
     if layout.buffers:
-        buffers = replace(batch, updates=batch.updates.columns(slice(layout.trainable, layout.size)))
-        update = torch.cat([update, defense.aggregate_buffers(buffers.select(verdict.accepted))])
+        buffers = batch.columns(slice(layout.trainable, None)).select(verdict.accepted)
+        update = torch.cat([update, defense.aggregate_buffers(buffers)])
+    for span in variances:
+        # Rounding could take a dead channel's variance below zero, and so void every later update.
+        update[span].clamp_(min=-server.weights[span])
     return replace(verdict, update=update if (server.weights + update).isfinite().all() else None), valid
-
-
-def _variances_hold(batch: UpdateBatch, server: Server) -> Tensor:
-    holds = torch.ones(len(batch), dtype=torch.bool, device=server.weights.device)
-    for entry in server.layout.buffers:
-        if entry.name.endswith("running_var"):
-            holds &= (batch.updates.columns(entry.span).dense() + server.weights[entry.span] >= 0).all(1)
-    return holds.cpu()

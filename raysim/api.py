@@ -11,7 +11,7 @@ from typing import Any
 from raysim.config import Config, Override, Source, load_config
 from raysim.config.layers import layer_from
 from raysim.defenses import SettingError
-from raysim.engine.local import connected
+from raysim.engine.local import connected, driver_within_its_cores
 from raysim.engine.placement import Placement, place
 from raysim.engine.pool import ClientPool, cluster_hardware
 from raysim.errors import Interrupted, RaysimError
@@ -102,7 +102,7 @@ def _changed_for_resume(saved: Config, *overrides: Override) -> Config:
 def _engine(experiment: Experiment) -> Iterator[tuple[Experiment, Placement]]:
     """Connect to Ray, and settle what depends on its hardware."""
     config = experiment.config
-    with terminate_like_ctrl_c(), connected(config.engine.address):
+    with terminate_like_ctrl_c(), driver_within_its_cores(), connected(config.engine.address):
         placement = place(config, cluster_hardware(), experiment.client_floats)
         engine = replace(config.engine, cohort=placement.cohort, threads=placement.threads)
         yield replace(experiment, config=replace(config, engine=engine)), placement

@@ -69,7 +69,9 @@ def show_entry(name: str) -> None:
     elif name in members:
         member = members[name]
         nested = [type(field.default) for field in fields(member) if isinstance(field.default, Settings)]
-        explained = [cls for cls in member.__mro__ if issubclass(cls, Component) and cls is not Component]
+        explained: list[type[Settings]] = [
+            cls for cls in member.__mro__ if issubclass(cls, Component) and cls is not Component
+        ]
         explained += [cls for cls in nested if not issubclass(cls, Component)]
         # A family's docstring is for those who extend it, unless the family has settings of its own.
         for cls in explained:

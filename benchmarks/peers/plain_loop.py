@@ -23,10 +23,7 @@ def main(folder: str) -> None:
             vector_to_parameters(weights.clone(), parameters)
             workload.train(client)
             trained[row] = parameters_to_vector(parameters).detach()
-        if workload.rule == "median":
-            weights = torch.from_numpy(np.median(trained.numpy(), axis=0))
-        else:
-            weights = trained.mean(0)
+        weights = torch.from_numpy(np.median(trained, axis=0)) if workload.rule == "median" else trained.mean(0)
         round_ends.append(time.perf_counter())
     vector_to_parameters(weights, parameters)
     workload.report(round_ends, workload.model.state_dict())

@@ -35,10 +35,11 @@ class BlockMatrix:
     def of(cls, blocks: Sequence[Tensor], rows: Tensor | None = None, device: torch.device | None = None) -> Self:
         """View `blocks` as one matrix. `rows` gives each stacked row its place; by default they keep order.
 
-        Blocks go to a GPU at once if they fill at most half of its free memory, and by the tile otherwise.
+        Blocks go to a GPU at once if they fill at most a quarter of it, and by the tile otherwise.
+        The two differ in rounding, so the choice must not depend on what happens to be free.
         """
         device = device or blocks[0].device
-        if device.type == "cuda" and sum(block.nbytes for block in blocks) <= torch.cuda.mem_get_info(device)[0] / 2:
+        if device.type == "cuda" and 4 * sum(block.nbytes for block in blocks) <= torch.cuda.mem_get_info(device)[1]:
             whole = torch.empty(sum(map(len, blocks)), blocks[0].shape[1], device=device)
             for part, block in zip(whole.split([len(block) for block in blocks]), blocks, strict=True):
                 part.copy_(block)

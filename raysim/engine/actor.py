@@ -8,6 +8,7 @@ from typing import Any
 import ray
 import torch
 
+from raysim.engine.local import USER_HOME
 from raysim.training.host import Host, Workload
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
@@ -20,6 +21,8 @@ class ClientActor:
         self._gpus = ray.get_gpu_ids()
         self._device = torch.device("cuda" if self._gpus and torch.cuda.is_available() else "cpu")
         self._loaded: tuple[Any, Host] | None = None
+        if USER_HOME in os.environ:
+            os.environ["HOME"] = os.environ[USER_HOME]
         torch.set_num_threads(threads)
         # cuDNN's defaults would round to TF32, and pick algorithms whose sums vary from run to run.
         torch.backends.cudnn.allow_tf32 = False

@@ -6,22 +6,22 @@ import secrets
 import site
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, MutableMapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import ray
+import torch
 from ray._private import ray_constants
 from ray._private.utils import get_num_cpus
-from ray._raylet import AuthenticationTokenLoader
 
 from raysim.defenses import SettingError
 from raysim.interrupts import deferred_interrupts
 
 # Ray's sockets lie 70 characters below its folder, and a socket's path is limited to about 104.
 LONGEST_TEMP_PATH = 16
+USER_HOME = "RAYSIM_USER_HOME"  # tells actors the real home folder, since Ray gets a private one
 SYSTEM_CONFIG = {
     # Freed at once, a round's updates make room for the next round's, whose pages are then already mapped.
     "free_objects_period_milliseconds": 0,
@@ -71,6 +71,17 @@ def local_ray(**options: Any) -> Iterator[None]:
 
 
 @contextmanager
+def driver_within_its_cores() -> Iterator[None]:
+    """Torch sizes its thread pool by the host, which a container may not be allowed to fill."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(min(threads, usable_cores()))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+@contextmanager
 def connected(address: str | None) -> Iterator[None]:
     """The Ray that this process is already connected to, else the one at `address`, else a private one."""
     if ray.is_initialized():
@@ -88,15 +99,15 @@ def connected(address: str | None) -> Iterator[None]:
 
 def _start(folder: Path, options: dict[str, Any]) -> None:
     environment = quiet_environment(folder) | {
+        USER_HOME: str(Path.home()),
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
         "PYTHONPATH": os.pathsep.join([*filter(None, sys.path), str(Path(__file__).parents[2])]),
     }
-    AuthenticationTokenLoader.instance().reset_cache()
-    # Ray's processes inherit all this as they start, so ours can have its own environment back at once.
-    with (
-        patch.dict(os.environ, environment),
-        patch.multiple(ray_constants, ENABLE_RAY_CLUSTER=False, RAY_ENABLE_UV_RUN_RUNTIME_ENV=False),
-    ):
+    # Ray read these two from the environment when it was imported.
+    constants = {"ENABLE_RAY_CLUSTER": False, "RAY_ENABLE_UV_RUN_RUNTIME_ENV": False}
+    _forget_token()
+    # Ray's processes inherit all this as they start, so ours can have its own settings back at once.
+    with _overridden(os.environ, environment), _overridden(vars(ray_constants), constants):
         ray.init(
             "local",
             include_dashboard=False,
@@ -118,4 +129,21 @@ def _join(address: str | None) -> None:
 def _shut_down() -> None:
     with deferred_interrupts():
         ray.shutdown(wait_for_processes=True)
-        AuthenticationTokenLoader.instance().reset_cache()
+        _forget_token()
+
+
+def _forget_token() -> None:
+    """Ray caches its token for the life of the process, and each private Ray has a new one."""
+    ray._raylet.AuthenticationTokenLoader.instance().reset_cache()  # type: ignore[attr-defined]
+
+
+@contextmanager
+def _overridden(settings: MutableMapping[str, Any], values: Mapping[str, Any]) -> Iterator[None]:
+    before = {key: settings[key] for key in values if key in settings}
+    settings.update(values)
+    try:
+        yield
+    finally:
+        for key in values.keys() - before.keys():
+            del settings[key]
+        settings.update(before)

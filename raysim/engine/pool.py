@@ -49,6 +49,8 @@ class ClientPool:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        for unfinished in self._running:
+            ray.cancel(unfinished)  # or Ray would report each as a failure
         for actor in self._actors:
             ray.kill(actor)
 

@@ -57,14 +57,16 @@ def client_rows(
         "train_loss": losses,
     }
     columns = {name: values.numpy() for name, values in (measured | dict(verdict.scores)).items()}
-    parts = [
-        CLIENTS_SCHEMA.empty_table(),
-        rows(batch.clients.tolist(), banned=[False] * len(batch), **columns),
-    ]
+    parts = [rows(batch.clients.tolist(), banned=[False] * len(batch), **columns)]
     if turned_away:
         no, yes = [False] * len(turned_away), [True] * len(turned_away)
         parts.append(rows(turned_away, accepted=no, invalid=no, banned=yes))
-    return pa.concat_tables(parts, promote_options="default")
+    return _stack(parts)
+
+
+def _stack(parts: list[pa.Table]) -> pa.Table:
+    """Scores that a part lacks become null."""
+    return pa.concat_tables([CLIENTS_SCHEMA.empty_table(), *parts], promote_options="default")
 
 
 @dataclass
@@ -81,6 +83,9 @@ class Tables:
         joined = clients.filter(pc.invert(clients["banned"]))
         losses = joined["train_loss"]
         self.clients.append(clients)
+        # Kept apart, each round's small allocations would pin that round's freed tensors in the heap.
+        while len(self.clients) > 1 and len(self.clients[-2]) < 2 * len(self.clients[-1]):
+            self.clients[-2:] = [_stack(self.clients[-2:]).combine_chunks()]
         self.rounds.append(
             {
                 "round": self.round + 1,
@@ -102,4 +107,4 @@ class Tables:
         return pa.Table.from_pylist(self.rounds, ROUNDS_SCHEMA)
 
     def clients_table(self) -> pa.Table:
-        return pa.concat_tables([CLIENTS_SCHEMA.empty_table(), *self.clients], promote_options="default")
+        return _stack(self.clients)

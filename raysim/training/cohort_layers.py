@@ -83,7 +83,7 @@ def reshape(shape: tuple[int, ...], current: Pass, x: Tensor) -> Tensor:
 
 def conv2d(layer: nn.Conv2d, name: str, current: Pass, x: Tensor) -> Tensor:
     weight, bias = current.stacked(name)
-    settings = (layer.stride, layer.padding, layer.dilation, layer.groups * len(x))
+    settings: Any = (layer.stride, layer.padding, layer.dilation, layer.groups * len(x))
     return ungrouped(functional.conv2d(grouped(x), weight, bias, *settings), len(x))
 
 

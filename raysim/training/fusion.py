@@ -1,6 +1,7 @@
 """Derives a cohort model from an ordinary module, by tracing it."""
 
 import copy
+import pickle
 import random
 from dataclasses import dataclass
 from math import prod
@@ -49,14 +50,23 @@ class FusedNetwork:
 
     def __init__(self, module: nn.Module, layout: Layout, image_shape: tuple[int, ...]) -> None:
         self.layout = layout
-        probe = torch.randn(2, PROBE_BATCH, *image_shape, generator=torch.Generator().manual_seed(0))
         with torch.no_grad(), torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
+            probe = torch.randn(2, PROBE_BATCH, *image_shape)
             self.training = _compile(copy.deepcopy(module).train(), probe[0])
             self.evaluation = _compile(copy.deepcopy(module).eval(), probe[0])
-            reference = copy.deepcopy(module).eval()
-            expected = torch.stack([reference(images.clone()) for images in probe])
-            actual = self.bind(flatten(module, layout).expand(2, -1))(probe, None)
-        if actual.shape != expected.shape or (actual - expected).abs().max() > 1e-4 * expected.abs().max():
+            self._require_agreement(copy.deepcopy(module).eval(), probe)
+
+    def _require_agreement(self, module: nn.Module, probe: Tensor) -> None:
+        weights, expected = [], []
+        for images in probe:
+            for parameter in module.parameters():
+                parameter.add_(0.01 * torch.randn_like(parameter))  # a layer that starts at zero would hide faults
+            weights.append(flatten(module, self.layout))
+            expected.append(module(images.clone()))
+        reference = torch.stack(expected)
+        actual = self.bind(torch.stack(weights))(probe, None)
+        if actual.shape != reference.shape or not (actual - reference).abs().max() <= 1e-4 * reference.abs().max():
             raise NotFusable("the fused model disagrees with the module")
 
     def bind(self, weights: Tensor, sink: Tensor | None = None) -> Forward:
@@ -109,16 +119,16 @@ def _trace(module: nn.Module) -> fx.GraphModule:
     hooks = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
     if any(getattr(layer, hook) for layer in module.modules() for hook in hooks):
         raise NotFusable("hooks")
-    before = _random_state()
+    before = _hidden_state(module)
     traced = fx.symbolic_trace(module)
-    if _random_state() != before:
-        raise NotFusable("a trace would freeze the forward pass's random choices")
+    if _hidden_state(module) != before:
+        raise NotFusable("a trace would freeze the forward pass's random choices or side effects")
     return traced
 
 
-def _random_state() -> tuple[object, ...]:
-    _, numpy_key, *numpy_position = np.random.get_state()
-    return random.getstate(), bytes(numpy_key), numpy_position, torch.get_rng_state().numpy().tobytes()  # type: ignore[arg-type]
+def _hidden_state(module: nn.Module) -> bytes:
+    tensors = [tensor.numpy() for tensor in (torch.get_rng_state(), *module.buffers())]
+    return pickle.dumps((random.getstate(), np.random.get_state(), tensors))
 
 
 def _require_unshared_trainable_layers(nodes: list[fx.Node]) -> None:

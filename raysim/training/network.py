@@ -52,7 +52,9 @@ class ModuleNetwork:
         # Counters are no part of the flat model, and must not carry over from another client.
         for name, initial in self._initial_buffers.items():
             tensors[name].data = initial.clone()
-        for name, view in unflatten(weights.squeeze(0), self.layout).items():
+        # Without a sink the weights are shared memory, and nothing stops a module from writing to its own.
+        views = unflatten((weights.clone() if sink is None else weights).squeeze(0), self.layout)
+        for name, view in views.items():
             tensors[name].data = view
         if sink is not None:
             gradients = unflatten(sink.squeeze(0), self.layout)
@@ -66,7 +68,11 @@ class ModuleNetwork:
             if not seeded:
                 torch.manual_seed(0 if draw is None else int(draw.keys))
                 seeded = True
-            return module(images[0]).unsqueeze(0)
+            logits = module(images[0])
+            for entry in self.layout.buffers:
+                if (buffer := module.get_buffer(entry.name)) is not tensors[entry.name]:
+                    views[entry.name].copy_(buffer.detach())  # the module assigned a new tensor to it
+            return logits.unsqueeze(0)
 
         return forward
 

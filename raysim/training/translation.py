@@ -2,7 +2,7 @@
 
 import copy
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -68,7 +68,7 @@ def tensor_inputs(node: fx.Node) -> list[fx.Node]:
 
 
 def works_in_place(node: fx.Node) -> bool:
-    return kind_of(node) in ELEMENTWISE and (node.kwargs.get("inplace") or getattr(layer_of(node), "inplace", False))
+    return kind_of(node) in ELEMENTWISE and bool(_settings_of(node).get("inplace"))
 
 
 def translate(node: fx.Node, position: int) -> Operation:
@@ -82,8 +82,8 @@ def translate(node: fx.Node, position: int) -> Operation:
     if kind in WEIGHTED and _has_cohort_form(layer, ranks.pop()):
         return partial(WEIGHTED[kind], layer, node.target)
     if kind in DROPOUT:
-        rate, active = (layer.p, layer.training) if layer else (node.kwargs["p"], node.kwargs["training"])
-        if not active or rate == 0:
+        rate = _settings_of(node)["p"]
+        if not _settings_of(node)["training"] or rate == 0:
             return lambda _, x: x
         if rate < 1 and (ranks == {3} or not DROPOUT[kind]):
             return partial(layers.dropout, float(rate), DROPOUT[kind], position)
@@ -96,6 +96,10 @@ def translate(node: fx.Node, position: int) -> Operation:
     if kind in ALONG_AXIS:
         return partial(_over_all_samples, _replay(node))
     raise NotFusable(node.name)
+
+
+def _settings_of(node: fx.Node) -> Mapping[str, Any]:
+    return vars(layer_of(node)) if node.op == "call_module" else node.kwargs
 
 
 def _has_cohort_form(layer: nn.Module, rank: int) -> bool:

@@ -1,0 +1,143 @@
+"""Each kernel against a float64 reference, on matrices in scattered blocks and several tiles."""
+
+from unittest.mock import patch
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.stats import trim_mean
+from sklearn.decomposition import PCA
+from sklearn.metrics.pairwise import cosine_similarity
+
+from raysim.defenses import kernels
+from raysim.defenses.kernels import BlockMatrix, order
+
+
+@pytest.fixture(autouse=True, scope="module")
+def small_tiles():
+    with patch("raysim.defenses.kernels.matrix.CPU_TILE", 512):
+        yield
+
+
+@st.composite
+def matrices(draw, least_rows=1):
+    """A block matrix with shuffled and dropped rows, and the same values as a plain float64 array."""
+    rng = np.random.default_rng(draw(st.integers(0, 10**6)))
+    kept, dropped = draw(st.integers(least_rows, 14)), draw(st.integers(0, 4))
+    values = rng.normal(size=(kept + dropped, draw(st.integers(3, 900)))).astype(np.float32)
+    values[rng.random(values.shape) < 0.1] = 0
+    keep = rng.permutation(len(values)) < kept
+    values[~keep] = np.nan
+    rows = rng.permutation(len(values))
+    matrix = BlockMatrix.of(torch.from_numpy(values[rows]).split(draw(st.integers(1, 6))), torch.from_numpy(rows))
+    return matrix.select(torch.from_numpy(keep)), values[keep].astype(np.float64)
+
+
+def matrix_of(rows):
+    return BlockMatrix.of([torch.tensor(rows, dtype=torch.float32)])
+
+
+@given(matrices())
+def test_selecting_and_replacing_rows(case):
+    matrix, values = case
+    even = torch.arange(len(values)) % 2 == 0
+    assert_array_equal(matrix.select(even).columns(slice(1, 3)).dense(), values[::2, 1:3])
+    changed = values.copy()
+    changed[::2] = 7
+    assert_array_equal(matrix.with_rows(even, torch.full(values[::2].shape, 7.0)).dense(), changed)
+    assert_array_equal(matrix.dense(), values)
+
+
+def test_blocks_are_viewed_and_not_copied():
+    block = torch.zeros(2, 5)
+    ((_, _, piece),) = BlockMatrix.of([block]).pieces()
+    assert piece.data_ptr() == block.data_ptr()
+
+
+@given(matrices())
+def test_weighted_sum(case):
+    matrix, values = case
+    weights = np.linspace(-1, 2, len(values))
+    assert_allclose(kernels.weighted_sum(matrix, torch.from_numpy(weights)), weights @ values, atol=1e-5)
+
+
+@given(matrices())
+def test_sign_sum(case):
+    matrix, values = case
+    assert_array_equal(kernels.sign_sum(matrix), np.sign(values).sum(0))
+
+
+@given(matrices())
+def test_median(case):
+    matrix, values = case
+    assert_allclose(kernels.median(matrix), np.median(values, axis=0), atol=1e-6)
+
+
+@pytest.mark.parametrize("kernel", [order.rank_mean_numpy, order.rank_mean_torch])
+@given(matrices())
+def test_rank_mean_is_the_trimmed_mean(kernel, case):
+    matrix, values = case
+    cut = len(values) // 4
+    assert_allclose(kernel(matrix, cut, len(values) - cut), trim_mean(values, 0.25), atol=1e-6)
+
+
+@given(matrices())
+def test_gram_and_cosines(case):
+    matrix, values = case
+    gram = kernels.gram(matrix)
+    assert_allclose(gram, values @ values.T, atol=1e-10)
+    assert_allclose(kernels.pairwise_cosine(gram), cosine_similarity(values), atol=1e-12)
+
+
+@given(matrices(least_rows=4))
+def test_principal_components(case):
+    matrix, values = case
+    points = kernels.principal_components(kernels.gram(matrix), 2).numpy()
+    expected = PCA(2, svd_solver="full").fit_transform(values)
+    assert_allclose(points, expected * np.sign((expected * points).sum(0)), atol=1e-7)
+
+
+def test_principal_components_of_many_batches_at_once():
+    rows = torch.randn(3, 6, 20, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+    grams = rows @ rows.mT
+    one_by_one = torch.stack([kernels.principal_components(gram, 2) for gram in grams])
+    assert_allclose(kernels.principal_components(grams, 2), one_by_one, atol=1e-12)
+
+
+@pytest.mark.parametrize("count", [1, 2, 7])
+def test_equal_rows_have_no_principal_components(count):
+    points = kernels.principal_components(kernels.gram(matrix_of([[0.1, 0.7, -3.3]] * count)), 2)
+    assert_array_equal(points, np.zeros((count, 2)))
+
+
+@pytest.mark.parametrize("scale", [1, 1e30, 1e-30])
+@given(matrices())
+def test_ema_prediction(scale, case):
+    _, values = case
+    rng = np.random.default_rng(0)
+    values = values * np.where(np.arange(len(values)) % 2, 1, scale)[:, None]
+    history = rng.normal(size=(20, values.shape[1])).astype(np.float32)
+    slots = rng.permutation(20)[: len(values)]
+    expected = history.astype(np.float64)
+    expected[slots] = 0.9 * expected[slots] + 0.1 * values
+    norms = np.linalg.norm(expected[slots], axis=1) * np.linalg.norm(values, axis=1)
+
+    matrix = BlockMatrix.of(torch.tensor(values, dtype=torch.float32).split(4))
+    cosines = kernels.ema_prediction(matrix, torch.from_numpy(history), torch.from_numpy(slots), 0.9)
+
+    assert_allclose(history, expected, rtol=1e-5, atol=1e-6)
+    assert_allclose(cosines, (expected[slots] * values).sum(1) / np.maximum(norms, 1e-300), atol=1e-5)
+
+
+def test_finite_rows_tells_overflow_from_infinity():
+    rows = [[1, 2, 3], [3e38, 3e38, 3e38], [0, np.nan, 0], [np.inf, -np.inf, 0], [0, 0, -np.inf]]
+    assert kernels.finite_rows(matrix_of(rows)).tolist() == [True, True, False, False, False]
+
+
+def test_the_largest_floats_overflow_nothing():
+    matrix = matrix_of([[3e38, 3e38], [3e38, -3e38]])
+    assert_allclose(kernels.median(matrix), [3e38, 0], rtol=1e-6)
+    assert_allclose(kernels.pairwise_cosine(kernels.gram(matrix)), np.eye(2), atol=1e-12)

@@ -1,0 +1,40 @@
+from itertools import count
+
+import pytest
+
+import raysim
+from raysim.attacks import Attack
+from raysim.config import CATALOG
+from raysim.defenses import Defense
+from raysim.models import Model
+from tests.engine import methods
+
+
+@pytest.fixture(scope="module")
+def shared_ray():
+    with raysim.local_ray(num_cpus=2):
+        yield
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    """Runs the demo preset, cut to 6 rounds, with the misbehaving methods in the catalogue."""
+    for family in (Attack, Defense, Model):
+        extra = [cls for cls in vars(methods).values() if isinstance(cls, type) and issubclass(cls, family)]
+        monkeypatch.setitem(
+            CATALOG, family, [*CATALOG[family], *(c for c in extra if c.__module__ == methods.__name__)]
+        )
+    folders = (tmp_path / f"run-{number}" for number in count())
+
+    def run(*overrides, out=None, **settings):
+        return raysim.run("demo", "rounds=6", *overrides, out=out or next(folders), progress=False, **settings)
+
+    return run
+
+
+def assert_same_run(actual, expected):
+    """Equal in everything but the times."""
+    assert actual.summary["weights_sha256"] == expected.summary["weights_sha256"]
+    untimed = [name for name in expected.rounds.column_names if not name.startswith("seconds")]
+    assert actual.rounds.select(untimed).equals(expected.rounds.select(untimed))
+    assert str(actual.clients.to_pydict()) == str(expected.clients.to_pydict())  # as text, NaN equals NaN

@@ -1,0 +1,113 @@
+"""Methods that misbehave on purpose. Actors import them from here."""
+
+import os
+import random
+import signal
+import time
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from raysim.attacks import Attack, BadNets, DataStep, UpdateStep
+from raysim.defenses import FedAvg, StarFL, Verdict
+from raysim.models import Model
+
+
+class Dawdle(DataStep):
+    def poison(self, samples, attacker):
+        time.sleep(random.SystemRandom().random() * 0.05)
+        return samples
+
+
+class SlowBadNets(BadNets):
+    name = "slow-badnets"
+
+    def steps(self):
+        return (*super().steps(), Dawdle())
+
+
+class CrashingBadNets(BadNets, DataStep):
+    """Kills the first actor that finds the file `fuse`."""
+
+    name = "crashing-badnets"
+    fuse: str = ""
+
+    def steps(self):
+        return (*super().steps(), self)
+
+    def poison(self, samples, attacker):
+        try:
+            Path(self.fuse).unlink()
+        except FileNotFoundError:
+            return samples
+        os._exit(1)
+
+
+class Raising(Attack, DataStep):
+    name = "raising"
+
+    def steps(self):
+        return (self,)
+
+    def poison(self, samples, attacker):
+        raise ZeroDivisionError("a bug in a client's code")
+
+
+class Constant(Attack, UpdateStep):
+    name = "constant"
+    value: str = "nan"
+
+    def steps(self):
+        return (self,)
+
+    def craft(self, updates, server):
+        return updates.fill_(float(self.value))
+
+
+class BanAndRestart(FedAvg):
+    """Bans clients 0 and 1 in round 2."""
+
+    name = "ban-and-restart"
+
+    def aggregate(self, batch, server, state):
+        if server.round == 2:
+            return Verdict(None, batch.clients > 1, banned=(0, 1), restart=True)
+        return super().aggregate(batch, server, state)
+
+
+class TroubledStarFL(StarFL):
+    """In round 4, once its state has changed, meets the trouble that the file `fuse` names."""
+
+    name = "troubled-star-fl"
+    fuse: str = ""
+
+    def aggregate(self, batch, server, state):
+        verdict = super().aggregate(batch, server, state)
+        if server.round == 4 and (fuse := Path(self.fuse)).is_file():
+            trouble = fuse.read_text()
+            fuse.unlink()
+            if trouble == "error":
+                raise ZeroDivisionError
+            signal.raise_signal(getattr(signal, trouble))
+        return verdict
+
+
+class Normed(Model):
+    name = "normed"
+
+    def build(self, image_shape, classes):
+        layers = [nn.Conv2d(1, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.Flatten(), nn.Dropout(0.2)]
+        return nn.Sequential(*layers, nn.Linear(4 * 6 * 6, classes))
+
+
+class Untraceable(nn.Linear):
+    def forward(self, x):
+        return super().forward(torch.dropout(x.view(len(x), -1), 0.1, self.training))
+
+
+class Unfusable(Model):
+    name = "unfusable"
+
+    def build(self, image_shape, classes):
+        return Untraceable(64, classes)

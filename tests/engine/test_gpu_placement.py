@@ -1,0 +1,35 @@
+"""Fractional GPUs. Ray's GPUs are only book-keeping, so logical ones show the placement on any machine."""
+
+from collections import Counter
+
+import pytest
+import torch
+
+import raysim
+from raysim import SettingError
+from tests.engine.conftest import assert_same_run
+
+
+@pytest.fixture(scope="module", autouse=True)
+def two_logical_gpus():
+    if torch.cuda.is_available():
+        pytest.skip("logical GPUs would clash with the real ones")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+        with raysim.local_ray(num_cpus=2, num_gpus=2):
+            yield
+
+
+def test_twenty_clients_are_twenty_actors_spread_over_the_cards(run):
+    result = run("engine.actors=per-client", rounds=3)
+    actors = result.summary["hardware"]["actors"]
+    assert len({actor["pid"] for actor in actors}) == 20
+    assert {actor["gpus"] for actor in actors} == {0.1}
+    assert Counter(card for actor in actors for card in actor["gpu_ids"]) == {"0": 10, "1": 10}
+    assert_same_run(run("engine.cohort=1", rounds=3), result)
+
+
+def test_a_share_that_does_not_fit_fails_at_once_and_leaves_no_folder(run, tmp_path):
+    with pytest.raises(SettingError, match=r"5 actors with 0\.5 each do not fit on the 2 GPUs"):
+        run("engine.actors=5", "engine.gpus_per_actor=0.5")
+    assert not list(tmp_path.iterdir())

@@ -1,0 +1,50 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from raysim import SettingError, load_config
+from raysim.engine.placement import Hardware, place
+
+SMALL, LARGE = 100_000, 50_000_000
+
+
+def placed(cores, gpus=0, floats=SMALL, clients=20, **engine):
+    config = load_config(clients={"count": clients}, **({"engine": engine} if engine else {}))
+    return place(config, Hardware(cores, gpus, memory=64e9), floats)
+
+
+def test_auto_gives_each_client_an_actor_while_there_are_cores():
+    few, many = placed(cores=64), placed(cores=4)
+    assert (few.actors, few.cohort, few.threads) == (20, 1, 3)
+    assert (many.actors, many.cohort, many.threads) == (4, 5, 1)
+
+
+def test_large_and_unfusable_models_train_client_by_client():
+    assert placed(2, floats=LARGE).cohort == placed(2, floats=None, cohort=8).cohort == 1
+
+
+def test_auto_respects_a_given_gpu_share():
+    assert placed(16, gpus=2, gpus_per_actor=0.5).actors == 4
+    assert placed(16, gpus=2, gpus_per_actor=0).gpus_per_actor == 0
+
+
+@given(st.integers(1, 64), st.integers(0, 8), st.integers(1, 200), st.integers(1, 100))
+def test_actors_always_fit_and_never_decide_the_rounding(cores, gpus, clients, actors):
+    auto, chosen = placed(cores, gpus, clients=clients), placed(cores, gpus, clients=clients, actors=actors)
+    assert (auto.cohort, auto.threads) == (chosen.cohort, chosen.threads)
+    for placement in (auto, chosen, placed(cores, gpus, clients=clients, actors="per-client")):
+        assert 0 < placement.actors * placement.cores_per_actor <= cores + 1e-9
+        assert not gpus or placement.actors <= gpus * int(1 / placement.gpus_per_actor + 1e-9)
+
+
+@pytest.mark.parametrize(
+    ("request_", "message"),
+    [
+        ({"gpus_per_actor": 0.5}, "do not fit on the 0 GPUs"),
+        ({"gpus": 2, "actors": 5, "gpus_per_actor": 0.4}, "do not fit on the 2 GPUs"),
+        ({"clients": 1000, "actors": "per-client"}, "1000 actors need about 300 GB"),
+    ],
+)
+def test_a_request_that_cannot_be_placed_is_refused(request_, message):
+    with pytest.raises(SettingError, match=message):
+        placed(8, **request_)

@@ -1,0 +1,134 @@
+"""Whole runs, on real Ray."""
+
+import numpy as np
+import psutil
+import pytest
+import ray
+import torch
+from torch.testing import assert_close
+
+import raysim
+from raysim.defenses import DEFENSES
+from raysim.progress import Progress
+from raysim.simulation.experiment import prepare
+from tests.engine.conftest import assert_same_run
+
+pytestmark = pytest.mark.usefixtures("shared_ray")
+
+
+def test_a_round_of_fedavg_with_full_batches_is_one_step_of_central_descent(run):
+    settings = {"train": {"epochs": 1, "batch_size": 2000, "lr": 0.5}, "clients": {"count": 7, "per_round": None}}
+    result = run(rounds=1, attack="none", defense="fedavg", partition="dirichlet", **settings)
+    workload = prepare(result.config).workload
+    data, module = workload.data, workload.module
+
+    def outputs(module, split):
+        return module((torch.from_numpy(split.images) / 255 - data.mean[0]) / data.std[0]), torch.tensor(split.labels)
+
+    torch.nn.functional.cross_entropy(*outputs(module, data.train)).backward()
+    torch.optim.SGD(module.parameters(), lr=0.5).step()
+    assert_close(result.model().state_dict(), module.state_dict())
+    logits, labels = outputs(result.model(), data.test)
+    assert result.summary["main_accuracy"] == pytest.approx((logits.argmax(1) == labels).float().mean().item())
+    assert result.clients["samples"].to_pylist() == np.diff(workload.bounds).tolist()
+
+
+@pytest.mark.parametrize("model", ["normed", "unfusable"])
+def test_the_number_of_actors_and_their_timing_change_nothing(run, model):
+    settings = {"model": model, "partition": "dirichlet", "engine.cohort": 2}
+    alone = run(settings, "engine.actors=1")
+    assert_same_run(run(settings, "engine.actors=2"), alone)
+    assert_same_run(run(settings, "engine.actors=3", attack="slow-badnets"), alone)
+    assert alone.summary["main_accuracy"] > 0.4
+
+
+def test_the_cohort_size_changes_only_rounding(run):
+    results = [run({"engine.cohort": cohort}, model="normed", defense="fedavg", rounds=3) for cohort in (1, 5)]
+    assert_close(*(result.model().state_dict() for result in results), atol=1e-4, rtol=1e-3)
+
+
+def test_the_saved_config_repeats_the_run_and_another_seed_does_not(run, tmp_path):
+    first = run()
+    assert "auto" not in (first.config.engine.cohort, first.config.engine.threads, first.config.attack.trigger.size)
+    assert_same_run(raysim.run(first.folder / "config.yaml", out=tmp_path / "again", progress=False), first)
+    assert run(seed=1).summary["weights_sha256"] != first.summary["weights_sha256"]
+
+
+def test_a_dead_actor_is_replaced_and_its_work_repeated(run, tmp_path):
+    (fuse := tmp_path / "fuse").touch()
+    assert_same_run(run(attack={"name": "crashing-badnets", "fuse": fuse}), run())
+    assert not fuse.exists()
+
+
+def test_the_tables_say_who_attacked_and_when_the_model_was_tested(run):
+    result = run(rounds=7, eval_every=3)
+    assert [row["round"] for row in result.rounds.to_pylist() if row["asr"] is not None] == [3, 6, 7]
+    rows = result.clients.to_pylist()
+    assert len(rows) == 70
+    assert all(row["malicious"] == (row["client"] in result.summary["attackers"]) for row in rows)
+    assert all(row["attacking"] == (row["malicious"] and row["round"] % 3 == 0) for row in rows)
+    assert all(row["accepted"] != (row["spatial_flag"] or row["temporal_flag"]) for row in rows)
+    assert result.summary["asr_last6"] == pytest.approx(np.nanmean(result.rounds["asr"].to_numpy()))
+
+
+@pytest.mark.parametrize("defense", [defense.name for defense in DEFENSES])
+def test_without_attackers_every_defense_learns(run, defense):
+    summary = run(attack="none", defense=defense, rounds=15).summary
+    assert summary["main_accuracy"] > 0.9
+    assert summary["asr"] < 0.1
+    assert (summary["fpr"] > 0) == (defense == "star-fl")
+    assert summary["fnr"] is None
+
+
+def test_non_finite_updates_are_rejected_and_recorded(run):
+    result = run(attack="constant", defense="fedavg")
+    assert result.clients["invalid"].equals(result.clients["attacking"])
+    assert result.summary["invalid_updates"] > 0
+    assert (result.summary["fnr"], result.summary["fpr"]) == (0, 0)
+    assert result.summary["main_accuracy"] > 0.85
+
+
+def test_rounds_in_which_everybody_is_rejected_are_recorded(run):
+    result = run(attack={"name": "constant", "fraction": 1})
+    assert result.rounds["skipped"].to_pylist() == [False, False, True] * 2
+    assert result.rounds["loss"][2] == result.rounds["loss"][1]
+
+
+def test_the_median_shrugs_off_huge_weights_and_batch_norm_statistics(run):
+    result = run(attack={"name": "constant", "value": "1e30", "fraction": 0.1}, defense="median", model="normed")
+    assert any(result.clients["attacking"].to_pylist())
+    assert max(tensor.abs().max() for tensor in result.model().state_dict().values()) < 100
+    assert result.summary["main_accuracy"] > 0.85
+
+
+def test_a_verdict_can_ban_clients_and_restart_training(run):
+    result = run(attack="none", defense="ban-and-restart", rounds=3, clients={"count": 5, "per_round": None})
+    assert result.rounds["participants"].to_pylist() == [5, 5, 3, 3, 3]
+    assert result.rounds["main_accuracy"][1].as_py() < 0.3 < result.rounds["main_accuracy"][0].as_py()
+    banned = [(row["round"], row["client"]) for row in result.clients.to_pylist() if row["banned"]]
+    assert banned == [(round, client) for round in (3, 4, 5) for client in (0, 1)]
+    assert (result.summary["fpr"], result.summary["client_fpr"]) == (8 / 25, 2 / 5)
+
+
+def test_a_thousand_clients_on_two_actors(run):
+    result = run("engine.actors=2", clients={"count": 1000, "per_round": None}, rounds=3)
+    assert result.rounds["participants"].to_pylist() == [1000] * 3
+    assert len(result.summary["hardware"]["actors"]) == 2
+
+
+def test_memory_object_store_and_processes_stay_flat_over_200_rounds(run, monkeypatch):
+    usage = {}
+
+    def observe(self, row, last):
+        if row["round"] in (50, 199):
+            actors = [child for child in psutil.Process().children(True) if "ClientActor" in child.name()]
+            memory = [process.memory_info() for process in (psutil.Process(), *actors)]
+            held = len(ray._private.worker.global_worker.core_worker.get_all_reference_counts())
+            usage[row["round"]] = len(actors), held, sum(info.rss for info in memory)
+
+    monkeypatch.setattr(Progress, "advance", observe)
+    run("model.hidden=[300,300]", "train.epochs=1", rounds=200)  # 4 MB of updates a round
+    (actors, held, memory), (actors_later, held_later, memory_later) = usage[50], usage[199]
+    assert actors_later == actors == 2
+    assert held_later <= held + 5
+    assert memory_later < memory + 50e6

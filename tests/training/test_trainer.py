@@ -1,0 +1,202 @@
+"""Fused and client-by-client training against a plain torch.optim.SGD loop."""
+
+import copy
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.testing import assert_close
+
+from raysim.attacks import Samples, TrainingStep
+from raysim.models import CNN, MLP, CNNLite, LeNet
+from raysim.training import fusion
+from raysim.training.dropout import keep_scales
+from raysim.training.network import Draw, ModuleNetwork
+from raysim.training.sgd import Training
+from raysim.training.trainer import Trainer
+from raysim.training.weights import flatten, layout_of
+from tests.training import modules
+
+SHAPE = (3, 16, 16)
+MEAN, STD = (0.4, 0.5, 0.6), (0.2, 0.3, 0.4)
+CPU = torch.device("cpu")
+SIZES = (11, 45, 4, 24, 45)
+BUILT_IN = (CNN(dropout=0), CNNLite(dropout=0), LeNet(), MLP(hidden=(16, 16)))
+FUSABLE = {model.name: partial(model.build, SHAPE, 10) for model in BUILT_IN}
+FUSABLE |= {"residual": modules.Residual, "functional": modules.Functional}
+UNFUSABLE = [
+    modules.Branching,
+    modules.shares_a_layer,
+    modules.mixes_samples,
+    modules.has_a_frozen_layer,
+    modules.has_a_hook,
+    modules.counts_its_batches,
+]
+SETTINGS = {
+    "plain": Training(epochs=2, batch_size=20, lr=0.02),
+    "momentum and clipping": Training(epochs=2, batch_size=20, lr=0.02, momentum=0.9, clip_norm=0.5),
+}
+
+
+class Case:
+    def __init__(self, build, sizes=SIZES):
+        torch.manual_seed(0)
+        self.module = build()
+        self.layout = layout_of(self.module, torch.zeros(2, *SHAPE))
+        self.start = flatten(self.module, self.layout)
+        self.shards = [
+            Samples(torch.randint(256, (size, *SHAPE), dtype=torch.uint8), torch.randint(10, (size,))) for size in sizes
+        ]
+
+    def fused(self):
+        return Trainer(fusion.FusedNetwork(self.module, self.layout, SHAPE), MEAN, STD, CPU)
+
+    def unfused(self):
+        return Trainer(ModuleNetwork(self.module, self.layout, CPU), MEAN, STD, CPU)
+
+    def together(self, trainer, settings, steering=()):
+        rngs = [np.random.default_rng(client) for client in range(len(self.shards))]
+        return trainer.train(self.start, self.shards, rngs, settings, steering)
+
+    def one_by_one(self, trainer, settings):
+        results = [
+            trainer.train(self.start, [shard], [np.random.default_rng(client)], settings)
+            for client, shard in enumerate(self.shards)
+        ]
+        return tuple(map(torch.cat, zip(*results, strict=True)))
+
+    def plain_loop(self, settings):
+        updates, losses = [], []
+        for client, (images, labels) in enumerate(self.shards):
+            module, rng, total = copy.deepcopy(self.module).double(), np.random.default_rng(client), 0
+            optimiser = torch.optim.SGD(module.parameters(), settings.lr, settings.momentum)
+            for _ in range(settings.epochs):
+                for batch in torch.from_numpy(rng.permutation(len(labels))).split(settings.batch_size):
+                    optimiser.zero_grad()
+                    loss = nn.functional.cross_entropy(module(normalised(images[batch]).double()), labels[batch])
+                    loss.backward()
+                    if settings.clip_norm:
+                        nn.utils.clip_grad_norm_(module.parameters(), settings.clip_norm)
+                    optimiser.step()
+                    total += loss.item() * len(batch)
+            updates.append(flatten(module, self.layout) - self.start)
+            losses.append(total / settings.epochs / len(labels))
+        return torch.stack(updates), torch.tensor(losses)
+
+
+def normalised(images):
+    return (images / 255 - torch.tensor(MEAN).view(3, 1, 1)) / torch.tensor(STD).view(3, 1, 1)
+
+
+def assert_same_training(actual, expected):
+    assert expected[0].abs().amax(1).min() > 1e-3
+    assert_close(actual, expected, atol=1e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize("settings", SETTINGS.values(), ids=SETTINGS)
+@pytest.mark.parametrize("build", FUSABLE.values(), ids=FUSABLE)
+def test_every_way_of_training_agrees_with_a_plain_loop(build, settings, monkeypatch):
+    case = Case(build)
+    expected = case.plain_loop(settings)
+    assert_same_training(case.together(case.fused(), settings), expected)
+    assert_same_training(case.one_by_one(case.fused(), settings), expected)
+    assert_same_training(case.one_by_one(case.unfused(), settings), expected)
+    monkeypatch.setattr(fusion, "CACHED_ACTIVATIONS", 1)  # micro-batches
+    assert_same_training(case.together(case.fused(), settings), expected)
+
+
+@pytest.mark.parametrize("settings", SETTINGS.values(), ids=SETTINGS)
+@pytest.mark.parametrize("build", UNFUSABLE)
+def test_a_module_without_a_cohort_form_trains_client_by_client(build, settings):
+    case = Case(build)
+    assert fusion.fuse(case.module, case.layout, SHAPE) is None
+    assert_same_training(case.one_by_one(case.unfused(), settings), case.plain_loop(settings))
+
+
+def test_a_trace_never_freezes_a_random_choice():
+    case = Case(modules.skips_at_random)
+    assert fusion.fuse(case.module, case.layout, SHAPE) is None
+
+
+@pytest.mark.parametrize("build", FUSABLE.values(), ids=FUSABLE)
+def test_evaluation_agrees_with_the_module(build):
+    case = Case(build)
+    images = case.shards[1].images
+    expected = case.module.eval()(normalised(images)).detach()
+    assert_close(case.fused().logits(case.start, images), expected)
+    assert_close(case.unfused().logits(case.start, images), expected)
+
+
+def test_the_last_layer_is_the_one_that_runs_last():
+    assert Case(modules.Residual).layout.last_layer == slice(0, 70)
+
+
+def test_batch_norm_survives_a_batch_of_one():
+    case = Case(modules.Functional, sizes=(21, 1))
+    for train in (case.together, case.one_by_one):
+        assert train(case.fused(), SETTINGS["plain"])[0].isfinite().all()
+
+
+def test_dropout_does_not_depend_on_cohort_or_micro_batch(monkeypatch):
+    case, settings = Case(partial(CNN(dropout=0.3).build, SHAPE, 10)), SETTINGS["plain"]
+    expected = case.together(case.fused(), settings)
+    without = Case(FUSABLE["cnn"])
+    assert not torch.allclose(expected[0], without.together(without.fused(), settings)[0], atol=1e-3)
+    monkeypatch.setattr(fusion, "CACHED_ACTIVATIONS", 1)
+    assert_same_training(case.one_by_one(case.fused(), settings), expected)
+
+
+def test_a_modules_own_dropout_is_keyed_by_client():
+    case = Case(partial(CNN().build, SHAPE, 10))
+    trainer = case.unfused()
+    assert torch.equal(*(case.one_by_one(trainer, SETTINGS["plain"])[0] for _ in range(2)))
+
+
+@pytest.mark.parametrize("rate", [0.5, 0.25, 0.1])
+def test_dropout_masks_are_unbiased_and_independent(rate):
+    masks = torch.cat([keep_scales(Draw(torch.tensor([1, 2])), layer, 400, 250, rate) for layer in (1, 2)])
+    assert masks.unique().tolist() == pytest.approx([0, 1 / (1 - rate)])
+    assert (masks == 0).float().mean() == pytest.approx(rate, abs=0.003)
+    shifted = torch.stack([*masks, masks[0].roll(1, 0), masks[0].roll(1, 1)]).flatten(1)
+    assert_close(torch.corrcoef(shifted), torch.eye(6), atol=0.015, rtol=0)
+
+
+class HoldAndBound(TrainingStep):
+    def shape_gradients(self, gradients, weights, start):
+        gradients[:, :100] = 0
+
+    def project(self, weights, start):
+        weights.clamp_(start - 1e-3, start + 1e-3)
+
+
+def test_an_attack_can_steer_training():
+    case = Case(FUSABLE["mlp"])
+    updates, _ = case.together(case.fused(), SETTINGS["plain"], [HoldAndBound()])
+    assert (updates[:, :100] == 0).all()
+    assert updates.abs().amax(1).tolist() == pytest.approx([1e-3] * len(SIZES), rel=1e-3)
+
+
+class WreckTheFirst(TrainingStep):
+    def project(self, weights, start):
+        weights[0] = torch.nan
+
+
+@pytest.mark.parametrize("build", FUSABLE.values(), ids=FUSABLE)
+def test_a_diverging_client_does_not_touch_its_cohort(build):
+    case, settings = Case(build, sizes=(45, 44, 43)), SETTINGS["momentum and clipping"]
+    updates, _ = case.together(case.fused(), settings, [WreckTheFirst()])
+    assert updates[0].isnan().any()
+    assert torch.equal(updates[1:], case.together(case.fused(), settings)[0][1:])
+
+
+@pytest.mark.parametrize("build", [partial(CNN().build, SHAPE, 10), modules.Residual])
+def test_training_stays_on_its_device_and_never_waits_for_it(build):
+    """Meta tensors hold no values, so reading one back, or mixing one with a CPU tensor, raises."""
+    case, meta = Case(build), torch.device("meta")
+    case.start = case.start.to(meta)
+    case.shards = [Samples(images.to(meta), labels.to(meta)) for images, labels in case.shards]
+    trainer = Trainer(fusion.FusedNetwork(case.module, case.layout, SHAPE), MEAN, STD, meta)
+    updates, losses = case.together(trainer, SETTINGS["momentum and clipping"])
+    assert (updates.device, losses.device, updates.shape) == (meta, meta, (len(SIZES), case.layout.size))
