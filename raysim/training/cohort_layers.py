@@ -15,6 +15,7 @@ from torch.nn import functional
 
 from raysim.training.dropout import keep_scales
 from raysim.training.network import Draw
+from raysim.training.products import add_product, multiply
 
 
 @dataclass(frozen=True)
@@ -101,14 +102,14 @@ class _Linear(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         ctx.save_for_backward(x)
         ctx.weight, ctx.bias = weight, bias
-        y = torch.bmm(x, weight.mT)
+        y = multiply(x, weight.mT)
         return y if bias is None else y.add_(bias.unsqueeze(1))
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, None, None]:
         (x,) = ctx.saved_tensors
-        dx = torch.bmm(dy, ctx.weight) if ctx.needs_input_grad[0] else None  # first: the sink may be the weight
-        ctx.weight.grad.baddbmm_(dy.mT, x)
+        dx = multiply(dy, ctx.weight) if ctx.needs_input_grad[0] else None  # first: the sink may be the weight
+        add_product(ctx.weight.grad, dy.mT, x)
         if ctx.bias is not None:
             ctx.bias.grad.add_(dy.sum(1))
         return dx, None, None

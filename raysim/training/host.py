@@ -71,7 +71,9 @@ def shared_tensor(array: NDArray[Any]) -> Tensor:
     """A view of an array in the object store. Torch cannot mark it read-only, so never write to it."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The given NumPy array is not writable")
-        return torch.from_numpy(array)
+        tensor = torch.from_numpy(array)
+    # Small objects bypass the store and land at any address, and MKL's rounding depends on alignment.
+    return tensor.clone() if tensor.data_ptr() % 64 else tensor
 
 
 class Host:

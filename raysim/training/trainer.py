@@ -75,7 +75,7 @@ class Trainer:
                 chosen = indices[part]
                 inputs = self._normalise(images.index_select(0, chosen.flatten())).unflatten(0, chosen.shape)
                 loss = cross_entropy(forward(inputs, draw).flatten(0, 1), targets[part].flatten(), reduction="none")
-                loss.backward(shares[part].flatten())
+                loss.dot(shares[part].flatten()).backward()
                 losses[part] = loss.detach().view_as(chosen)
             optimiser.step(active)
         return (losses * real).sum((0, 2)) / counts.sum(0)

@@ -8,7 +8,7 @@ import torch
 from torch.testing import assert_close
 
 import raysim
-from raysim.defenses import DEFENSES
+from raysim.defenses import DEFENSES, kernels
 from raysim.progress import Progress
 from raysim.simulation.experiment import prepare
 from tests.engine.conftest import assert_same_run
@@ -108,6 +108,21 @@ def test_a_verdict_can_ban_clients_and_restart_training(run):
     banned = [(row["round"], row["client"]) for row in result.clients.to_pylist() if row["banned"]]
     assert banned == [(round, client) for round in (3, 4, 5) for client in (0, 1)]
     assert (result.summary["fpr"], result.summary["client_fpr"]) == (8 / 25, 2 / 5)
+
+
+@pytest.mark.skipif(not psutil.LINUX, reason="reads the process's memory map")
+def test_the_defense_reads_the_updates_where_they_lie_in_the_object_store(run, monkeypatch):
+    shared, finite_rows = [], kernels.finite_rows
+
+    def observe(matrix):
+        maps = psutil.Process().memory_maps(grouped=False)
+        store = [[int(end, 16) for end in found.addr.split("-")] for found in maps if "plasma" in found.path]
+        shared.extend(any(low <= b.values.data_ptr() < high for low, high in store) for b in matrix.blocks)
+        return finite_rows(matrix)
+
+    monkeypatch.setattr(kernels, "finite_rows", observe)
+    run("model.hidden=[301]", rounds=3)
+    assert shared == [True] * 6
 
 
 def test_a_thousand_clients_on_two_actors(run):

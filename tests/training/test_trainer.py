@@ -105,6 +105,8 @@ def test_every_way_of_training_agrees_with_a_plain_loop(build, settings, monkeyp
     assert_same_training(case.one_by_one(case.unfused(), settings), expected)
     monkeypatch.setattr(fusion, "CACHED_ACTIVATIONS", 1)  # micro-batches
     assert_same_training(case.together(case.fused(), settings), expected)
+    monkeypatch.setattr("raysim.training.products.LEAST_ONEDNN_MULTIPLIES", 1)
+    assert_same_training(case.together(case.fused(), settings), expected)
 
 
 @pytest.mark.parametrize("settings", SETTINGS.values(), ids=SETTINGS)
