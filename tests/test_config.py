@@ -9,6 +9,8 @@ from raysim.simulation.state import RunState
 
 CLEAN = "rounds: 10\ntrain:\n  lr: 0.001\n  batch_size: 8\ndefense: star-fl\n"
 
+ALIAS_BOMB = "&b0 [x], " + ", ".join(f"&b{level + 1} [*b{level}, *b{level}, *b{level}]" for level in range(29))
+
 
 def from_text(tmp_path, text):
     (tmp_path / "config.yaml").write_bytes(text if isinstance(text, bytes) else text.encode())
@@ -64,6 +66,7 @@ def test_objects_serve_as_settings():
         "# My run\n---\n\n" + CLEAN.replace("\n", "  \n\n"),
         "rounds: 10\ntrain.lr: .001\ntrain.batch_size: '8'\ndefense: {name: STAR-FL, outlier_distance: 4}",
         '{"rounds": 10, "train": {"lr": 1e-3, "batch_size": 8, "clip_norm": null}, "defense": "star-fl"}',
+        CLEAN + "engine: {}",
         CLEAN.replace("  lr", "  clip_norm: None\n  lr"),
     ],
 )
@@ -118,13 +121,15 @@ def test_a_bad_setting_gets_one_line_that_names_it(override, message):
         (b"seed: \xff\xfe", "not UTF-8"),
         ("seed: " + "[" * 5000, "nests deeper than 20"),
         ("defense: &loop {rule: *loop}", "nests deeper than 20"),
+        (f"seed: [{ALIAS_BOMB}]\ndefense.name: *b29", "seed: must be a whole number"),
+        (f"seed: [{ALIAS_BOMB}]\nextends: *b29", "no preset is called"),
         ("#" * 300_000, "larger than 256 KiB"),
         (
             "k0: &k0 {a: 1}\n" + "".join(f"k{i + 1}: &k{i + 1} {{a: *k{i}, b: *k{i}}}\n" for i in range(17)),
             "at most 1000",
         ),
     ],
-    ids=range(11),
+    ids=lambda value: str(value)[:20],
 )
 def test_a_bad_file_is_refused(tmp_path, text, message):
     with pytest.raises((RaysimError, SettingError), match=message):

@@ -31,7 +31,8 @@ def layer_from(overrides: Mapping[str, Any] | str) -> Layer:
     for path, value in settings:
         if path in layer:
             raise SettingError(".".join(path), "is set twice")
-        layer[path] = value
+        if not isinstance(value, Mapping):
+            layer[path] = value
     return layer
 
 
@@ -73,10 +74,8 @@ def _leaves(path: Keys, value: Any) -> Iterator[tuple[Keys, Any]]:
     if len(path) > DEEPEST_NESTING:
         raise SettingError(path[0], f"nests deeper than {DEEPEST_NESTING} levels, the limit for a config")
     value = to_tree(value)
-    if not isinstance(value, Mapping):
+    if not isinstance(value, Mapping) or not value:  # an empty section counts towards the limit too
         yield path, fspath(value) if isinstance(value, PathLike) else value
         return
-    if path and not value:
-        raise SettingError(".".join(path), "is empty")
     for key, item in value.items():
         yield from _leaves((*path, *str(key).strip().lower().replace("-", "_").split(".")), item)

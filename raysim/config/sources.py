@@ -38,9 +38,9 @@ def _read(source: Source) -> Tree:
     layer = layer_from(source) if isinstance(source, Mapping | Config) else _read_file(_locate(source))  # type: ignore[arg-type]
     tree: Tree = {}
     if (base := layer.pop(("extends",), None)) is not None:
-        if canonical_name(base) not in presets():
-            raise SettingError("extends", f"no preset is called {base!r}; {nearest(str(base), presets())}")
-        tree = _read(presets()[canonical_name(base)])
+        if (name := canonical_name(base)) not in presets():
+            raise SettingError("extends", f"no preset is called {name!r}; {nearest(name, presets())}")
+        tree = _read(presets()[name])
     apply(tree, layer)
     return tree
 

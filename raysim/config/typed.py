@@ -20,7 +20,7 @@ TYPE_NAMES = {int: "a whole number", float: "a number", bool: "true or false", s
 
 
 def canonical_name(name: object) -> str:
-    return str(name).strip().lower().replace("_", "-")
+    return name.strip().lower().replace("_", "-") if isinstance(name, str) else reprlib.repr(name)
 
 
 def nearest(word: str, choices: Iterable[str]) -> str:

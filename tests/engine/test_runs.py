@@ -54,6 +54,16 @@ def test_the_saved_config_repeats_the_run_and_another_seed_does_not(run, tmp_pat
     assert run(seed=1).summary["weights_sha256"] != first.summary["weights_sha256"]
 
 
+def test_neither_testing_nor_the_drivers_threads_touch_the_model(run):
+    expected, threads = run("model.hidden=[2000]"), torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        untested = run("model.hidden=[2000]", eval_every=0)
+    finally:
+        torch.set_num_threads(threads)
+    assert untested.summary["weights_sha256"] == expected.summary["weights_sha256"]
+
+
 def test_a_dead_actor_is_replaced_and_its_work_repeated(run, tmp_path):
     (fuse := tmp_path / "fuse").touch()
     assert_same_run(run(attack={"name": "crashing-badnets", "fuse": fuse}), run())
