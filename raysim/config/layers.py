@@ -17,14 +17,14 @@ Keys = tuple[str, ...]
 Layer = dict[Keys, Any]
 
 MOST_SETTINGS = 1000
+ATTACK = ("attack",)
 THREAT_MODEL = {field.name for field in fields(Attack)}
 
 
 def layer_from(overrides: Mapping[str, Any] | str) -> Layer:
     """One value for each path, from `key=value` text or a mapping whose keys may hold dots."""
-    settings = list(
-        islice(_leaves((), _parse(overrides) if isinstance(overrides, str) else overrides), MOST_SETTINGS + 1)
-    )
+    mapping = _parse(overrides) if isinstance(overrides, str) else overrides
+    settings = list(islice(_leaves((), mapping), MOST_SETTINGS + 1))
     if len(settings) > MOST_SETTINGS:
         raise RaysimError(f"a config holds at most {MOST_SETTINGS} settings")
     layer: Layer = {}
@@ -47,18 +47,14 @@ def apply(tree: Tree, layer: Layer) -> None:
             owner = owner[parent]
         if key == "name" and canonical_name(owner.get("name", value)) != canonical_name(value):
             _reset(owner, tuple(parents))
-        if (
-            isinstance(owner.get(key), dict)
-            and isinstance(value, str)
-            and ("name" in owner[key] or path == ("attack",))
-        ):
+        if path == ATTACK and isinstance(owner.get(key), dict):
             _reset(owner[key], path)
             owner, key = owner[key], "name"
         owner[key] = value
 
 
 def _reset(component: Tree, path: Keys) -> None:
-    for key in set(component) - (THREAT_MODEL if path == ("attack",) else set()):
+    for key in set(component) - (THREAT_MODEL if path == ATTACK else set()):
         del component[key]
 
 
