@@ -26,6 +26,7 @@ from raysim.engine import quiet_environment, usable_cores
 ROOT = Path(__file__).parent.parent
 WORKLOADS = ("silo", "crowd", "robust")
 PEERS = {"Flower": "flower_simulation", "pfl": "pfl_simulation", "PyTorch loop": "plain_loop"}
+PEER_REQUIREMENTS = ["flwr[simulation]==1.42.0", "pfl==0.6.0"]
 # What raysim's actors set for themselves, and a peer's user could copy.
 ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**31)}
 TUNED = ", tuned allocator"
@@ -46,10 +47,9 @@ def main() -> None:
     record: dict[str, Any] = {"date": time.strftime("%Y-%m-%d"), "cores": usable_cores(), "workloads": {}}
     for name in arguments.workloads:
         with tempfile.TemporaryDirectory() as scratch:
-            result = run_raysim(name, Path(scratch))
-            record["workloads"][name] = time_all(result, python, Path(scratch))
+            record["workloads"][name], result = time_workload(name, python, Path(scratch))
         record["versions"] = result.summary["versions"]
-        record["peers"] = (ROOT / "benchmarks/peers/requirements.txt").read_text().split()
+        record["peers"] = PEER_REQUIREMENTS
         record["hardware"] = {key: value for key, value in result.summary["hardware"].items() if key != "actors"}
         arguments.out.write_text(json.dumps(record, indent=1) + "\n")
     Console().print(table(record["workloads"]))
@@ -59,8 +59,7 @@ def main() -> None:
 def set_up_peers(environment: Path) -> Path:
     """Flower pins its own Ray, so the peers get an environment of their own, with our release of torch."""
     python, stamp = environment / "bin/python", environment / "installed"
-    requirements = ROOT / "benchmarks/peers/requirements.txt"
-    wanted = [f"torch=={version('torch').partition('+')[0]}", *requirements.read_text().split()]
+    wanted = [f"torch=={version('torch').partition('+')[0]}", *PEER_REQUIREMENTS]
     if not stamp.exists() or stamp.read_text().split() != wanted:
         subprocess.run([sys.executable, "-m", "venv", environment], check=True)
         subprocess.run([python, "-m", "pip", "install", "--quiet", *wanted], check=True)
@@ -68,32 +67,31 @@ def set_up_peers(environment: Path) -> Path:
     return python
 
 
-def run_raysim(name: str, scratch: Path) -> raysim.Result:
+def time_workload(name: str, python: Path, scratch: Path) -> tuple[dict[str, Timing], raysim.Result]:
     print(f"bench/{name}", flush=True)
-    command = [sys.executable, "-m", "raysim", "run", f"bench/{name}", "--out", str(scratch / "run")]
-    run_logged(command, os.environ | CPU_ONLY)
-    return raysim.load(scratch / "run")
-
-
-def time_all(result: raysim.Result, python: Path, scratch: Path) -> dict[str, Timing]:
-    config = result.config
+    config = raysim.load_config(f"bench/{name}")
     data = config.data.load()
     model = export(config, data, scratch)
-    timings = {"raysim": timing("raysim", result.rounds["seconds"].to_pylist(), result.summary["main_accuracy"])}
     environment = os.environ | quiet_environment(scratch) | CPU_ONLY | PEER_SETTINGS
+    timings, ours = {}, []
     for peer, module in PEERS.items():
+        # Our runs are short, and a machine's speed drifts: so one beside each peer.
+        command = [sys.executable, "-m", "raysim", "run", f"bench/{name}", "--out", str(scratch / module)]
+        run_logged(command, os.environ | CPU_ONLY)
+        ours.append(raysim.load(scratch / module))
         if peer == "pfl" and config.defense.name == "median":
             continue  # it sums updates as they arrive, so it has no median
         for label, settings in ((peer, {}), (peer + TUNED, ALLOCATOR)):
             (scratch / "seconds.json").unlink(missing_ok=True)
             run_logged([str(python), "-m", f"benchmarks.peers.{module}", str(scratch)], environment | settings)
             model.load_state_dict(torch.load(scratch / "trained.pt"))
-            timings[label] = timing(label, json.loads((scratch / "seconds.json").read_text()), accuracy(model, data))
-    return timings
+            timings[label] = timing(label, [json.loads((scratch / "seconds.json").read_text())], accuracy(model, data))
+    seconds = [result.rounds["seconds"].to_pylist() for result in ours]
+    return {"raysim": timing("raysim", seconds, ours[0].summary["main_accuracy"]), **timings}, ours[0]
 
 
 def export(config: raysim.Config, data: Images, folder: Path) -> nn.Module:
-    """Write the workload for the peers, and give the model that raysim started from."""
+    """Write the workload for the peers, and give the model that raysim starts from."""
     order = np.random.default_rng(config.seed).permutation(len(data.train.labels))
     np.save(folder / "images.npy", normalised(data.train, data)[order].numpy())
     np.save(folder / "labels.npy", data.train.labels[order])
@@ -130,10 +128,10 @@ def run_logged(command: list[str], environment: dict[str, str]) -> None:
         sys.exit(f"{' '.join(command)} failed:\n{done.stdout[-2000:]}{done.stderr[-4000:]}")
 
 
-def timing(label: str, seconds: list[float], accuracy: float) -> Timing:
-    typical = median(seconds[1:])
+def timing(label: str, runs: list[list[float]], accuracy: float) -> Timing:
+    typical = median(seconds for run in runs for seconds in run[1:])
     print(f"  {label}: {typical:.3g} s a round, accuracy {accuracy:.1%}", flush=True)
-    return {"median": round(typical, 4), "accuracy": accuracy, "seconds": [round(value, 4) for value in seconds]}
+    return {"median": round(typical, 4), "accuracy": accuracy, "runs": np.round(runs, 4).tolist()}
 
 
 def table(workloads: dict[str, dict[str, Timing]]) -> Table:
