@@ -136,10 +136,11 @@ def timing(label: str, runs: list[list[float]], accuracy: float) -> Timing:
 
 def table(workloads: dict[str, dict[str, Timing]]) -> Table:
     rows = Table("Seconds a round", *workloads, box=box.MARKDOWN)
-    for label in ("raysim", *PEERS, *(peer + TUNED for peer in PEERS)):
+    labels = [*PEERS, *(peer + TUNED for peer in PEERS)]
+    for label in ("raysim", *labels):
         rows.add_row(label, *(f"{t[label]['median']:.3g}" if label in t else "-" for t in workloads.values()))
-    for suffix in ("", TUNED):
-        best = [min(t[peer + suffix]["median"] for peer in PEERS if peer in t) for t in workloads.values()]
+    for suffix, rivals in (("", [*PEERS]), (", either allocator", labels)):
+        best = [min(t[rival]["median"] for rival in rivals if rival in t) for t in workloads.values()]
         ratios = (peer / t["raysim"]["median"] for peer, t in zip(best, workloads.values(), strict=True))
         rows.add_row(f"raysim against the best peer{suffix}", *(f"{ratio:.2f}×" for ratio in ratios))
     return rows
