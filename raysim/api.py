@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -118,10 +118,8 @@ def _play(
 ) -> None:
     workload = experiment.workload
     try:
-        with ExitStack() as stack:
-            progress = stack.enter_context(Progress(shown))
+        with Progress(shown) as progress, ClientPool(placement, workload) as pool:
             _introduce(experiment, placement, folder, progress)
-            pool = stack.enter_context(ClientPool(placement, workload))
             actors = pool.describe()
             simulation = Simulation(experiment, state, tables, pool, folder, progress)
             progress.start(tables.round, simulation.last_round)

@@ -35,8 +35,10 @@ class Adversary:
     def craft(self, batch: UpdateBatch, attacking: Iterable[int], server: Server) -> UpdateBatch:
         """The batch after the attackers have rewritten their own rows."""
         steps = [step for step in self._attack.steps() if isinstance(step, UpdateStep)]
+        if not steps:
+            return batch
         own = torch.isin(batch.clients, torch.tensor(list(attacking), dtype=torch.int64))
-        if not steps or not own.any():
+        if not own.any():
             return batch
         updates = batch.updates.select(own).dense()
         for step in steps:
