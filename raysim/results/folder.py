@@ -1,6 +1,7 @@
 """The run folder. docs/results.md describes its format."""
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import count
@@ -106,7 +107,8 @@ class RunFolder:
                 write_snapshot(state, file)
             self._write_json(MANIFEST, manifest | {"round": tables.round, "checkpoint": checkpoint})
         for older in set(self._store.list("checkpoint")) - {checkpoint}:
-            self._store.delete(older)
+            if re.fullmatch(r"checkpoint/round-\d+\.npz(\.partial)?", older):  # anything else is the user's
+                self._store.delete(older)
 
     def restore(self, state: Any) -> Tables:
         """Fill a fresh state from the checkpoint, and give the tables up to its round."""

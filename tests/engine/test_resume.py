@@ -72,6 +72,13 @@ def test_a_finished_run_can_get_more_rounds(run, unbroken):
     assert_same_run(raysim.resume(run(rounds=4).folder, rounds=6, progress=False), unbroken)
 
 
+def test_a_new_checkpoint_removes_older_ones_and_no_file_of_the_users(finished):
+    for name in ("round-3.npz.partial", "round-6-kept.npz"):
+        (finished / "checkpoint" / name).touch()
+    raysim.resume(finished, rounds=7, progress=False)
+    assert {file.name for file in (finished / "checkpoint").iterdir()} == {"round-6-kept.npz", "round-7.npz"}
+
+
 def test_neither_run_nor_resume_changes_a_finished_run(run, finished, unbroken):
     before = contents(finished)
     with pytest.raises(RaysimError, match="already holds a run"):
