@@ -1,26 +1,12 @@
-"""The models: ordinary modules, sized to the dataset."""
+"""Models that are a plain sequence of layers."""
 
+from itertools import pairwise
 from math import prod
 
 import torch
 from torch import nn
 
-from raysim.defenses.settings import Component
-from raysim.defenses.streams import stream
-
-ImageShape = tuple[int, int, int]  # channels, height, width
-
-
-class Model(Component):
-    def build(self, image_shape: ImageShape, classes: int) -> nn.Module:
-        """A new module that maps normalised images to logits."""
-        raise NotImplementedError
-
-    def initial(self, image_shape: ImageShape, classes: int, seed: int) -> nn.Module:
-        """The module that the run with this seed starts from."""
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(int(stream(seed, "model").integers(2**63)))
-            return self.build(image_shape, classes)
+from raysim.models.base import ImageShape, Model
 
 
 class CNN(Model):
@@ -72,6 +58,28 @@ class CNNLite(CNN):
         )
 
 
+class CifarCNN(CNN):
+    """STAR-FL's CIFAR-10 model: pooled 3×3 convolutions to 64, 128 and 256 channels, then layers of 128 and 256."""
+
+    name = "cifar-cnn"
+
+    def build(self, image_shape: ImageShape, classes: int) -> nn.Module:
+        features = nn.Sequential()
+        for channels, following in pairwise((image_shape[0], 64, 128, 256)):
+            features.extend([nn.Conv2d(channels, following, 3), nn.ReLU(), nn.MaxPool2d(2)])
+        features.append(nn.Flatten())
+        return features + nn.Sequential(
+            nn.Dropout(self.dropout),
+            nn.Linear(_width(features, image_shape), 128),
+            nn.ReLU(),
+            nn.Dropout(self.dropout),
+            nn.Linear(128, 256),
+            nn.ReLU(),
+            nn.Dropout(self.dropout),
+            nn.Linear(256, classes),
+        )
+
+
 class LeNet(Model):
     """Pooled 5×5 convolutions to 6 and 16 channels, then layers of 120 and 84."""
 
@@ -113,6 +121,3 @@ def _perceptron(width: int, hidden: tuple[int, ...], classes: int) -> nn.Sequent
 
 def _width(features: nn.Module, image_shape: ImageShape) -> int:
     return features(torch.zeros(1, *image_shape)).shape[1]
-
-
-MODELS: list[type[Model]] = [CNN, CNNLite, LeNet, MLP]

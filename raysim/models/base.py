@@ -1,0 +1,19 @@
+import torch
+from torch import nn
+
+from raysim.defenses.settings import Component
+from raysim.defenses.streams import stream
+
+ImageShape = tuple[int, int, int]  # channels, height, width
+
+
+class Model(Component):
+    def build(self, image_shape: ImageShape, classes: int) -> nn.Module:
+        """A new module that maps normalised images to logits."""
+        raise NotImplementedError
+
+    def initial(self, image_shape: ImageShape, classes: int, seed: int) -> nn.Module:
+        """The module that the run with this seed starts from."""
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(int(stream(seed, "model").integers(2**63)))
+            return self.build(image_shape, classes)
