@@ -14,6 +14,7 @@ from raysim.defenses.settings import Component
 class Split:
     images: NDArray[np.uint8]  # [n, channels, height, width]
     labels: NDArray[np.int64]
+    writers: NDArray[np.int64] | None = None  # who made each sample, numbered alike in both splits
 
 
 @dataclass(frozen=True)
@@ -34,11 +35,13 @@ class Images:
         digest = hashlib.sha256()
         for array in (self.train.images, self.train.labels, self.test.images, self.test.labels):
             digest.update(np.ascontiguousarray(array).data)
+        if self.train.writers is not None:  # they decide the shards
+            digest.update(np.ascontiguousarray(self.train.writers).data)
         return digest.hexdigest()
 
 
 class Dataset(Component):
-    """path: a folder that holds the dataset's files."""
+    """path: a folder or an archive that holds the dataset's files."""
 
     path: str | None = None
 

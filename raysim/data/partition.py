@@ -1,17 +1,20 @@
 """Ways to deal the training set out to clients."""
 
 import heapq
+from math import ceil
 
 import numpy as np
 from numpy.typing import NDArray
 
-from raysim.defenses.settings import Component
+from raysim.defenses.settings import Component, SettingError
 
 Indices = NDArray[np.int64]
 
 
 class Partition(Component):
-    def split(self, labels: Indices, clients: int, rng: np.random.Generator) -> list[Indices]:
+    def split(
+        self, labels: Indices, clients: int, rng: np.random.Generator, writers: Indices | None = None
+    ) -> list[Indices]:
         """Each client's sample indices: disjoint, covering every sample, and none of them empty."""
         raise NotImplementedError
 
@@ -21,7 +24,9 @@ class IID(Partition):
 
     name = "iid"
 
-    def split(self, labels: Indices, clients: int, rng: np.random.Generator) -> list[Indices]:
+    def split(
+        self, labels: Indices, clients: int, rng: np.random.Generator, writers: Indices | None = None
+    ) -> list[Indices]:
         return np.array_split(rng.permutation(len(labels)), clients)
 
 
@@ -37,14 +42,91 @@ class Dirichlet(Partition):
     def check(self) -> None:
         self.require("alpha", self.alpha > 0, "above 0")
 
-    def split(self, labels: Indices, clients: int, rng: np.random.Generator) -> list[Indices]:
+    def split(
+        self, labels: Indices, clients: int, rng: np.random.Generator, writers: Indices | None = None
+    ) -> list[Indices]:
         owners = np.empty(len(labels), np.int64)
         for label in np.unique(labels):
             members = rng.permutation(np.flatnonzero(labels == label))
             cuts = (rng.dirichlet(np.full(clients, self.alpha)).cumsum()[:-1] * len(members)).round()
             owners[members] = np.searchsorted(cuts, np.arange(len(members)), side="right")
-        ends = np.bincount(owners, minlength=clients).cumsum()
-        return _fill_empty(np.split(owners.argsort(kind="stable"), ends[:-1]))
+        return _fill_empty(_shards(owners, clients))
+
+
+class Classes(Partition):
+    """Each client holds exactly `per_client` classes, and the holders of a class share it equally.
+
+    A larger class has more holders, which keeps the shards alike in size.
+    """
+
+    name = "classes"
+    per_client: int = 3
+
+    def check(self) -> None:
+        self.require("per_client", self.per_client >= 1, "at least 1")
+
+    def split(
+        self, labels: Indices, clients: int, rng: np.random.Generator, writers: Indices | None = None
+    ) -> list[Indices]:
+        classes, sizes = np.unique(labels, return_counts=True)
+        most_holders = np.minimum(sizes, clients)
+        least, most = ceil(len(classes) / clients), int(most_holders.sum()) // clients
+        self.require("per_client", self.per_client <= len(classes), f"at most the {len(classes)} classes of the data")
+        self.require(
+            "per_client", self.per_client >= least, f"at least {least} if {clients} clients are to hold every class"
+        )
+        self.require(
+            "per_client", self.per_client <= most, f"at most {most}, as the classes are too small for {clients} clients"
+        )
+        holders = _apportion(clients * self.per_client, sizes, most_holders, rng)
+        held = _draw_classes(holders, clients, self.per_client, rng)
+        owners = np.empty(len(labels), np.int64)
+        for label, holds in zip(classes, held.T, strict=True):
+            members = rng.permutation(np.flatnonzero(labels == label))
+            owners[members] = np.resize(np.flatnonzero(holds), len(members))
+        return _shards(owners, clients)
+
+
+class Writer(Partition):
+    """The natural split of FEMNIST: whole writers are dealt out at random, as many to one client as to another."""
+
+    name = "writer"
+
+    def split(
+        self, labels: Indices, clients: int, rng: np.random.Generator, writers: Indices | None = None
+    ) -> list[Indices]:
+        if writers is None:
+            raise SettingError("name", "writer needs data that says who wrote each sample, such as femnist")
+        known, writer_of = np.unique(writers, return_inverse=True)
+        if clients > len(known):
+            problem = f"writer needs a clients.count of at most {len(known)}, the number of writers, not {clients}"
+            raise SettingError("name", problem)
+        return _shards(rng.permutation(len(known))[writer_of] % clients, clients)
+
+
+def _shards(owners: Indices, clients: int) -> list[Indices]:
+    ends = np.bincount(owners, minlength=clients).cumsum()
+    return np.split(owners.argsort(kind="stable"), ends[:-1])
+
+
+def _apportion(places: int, sizes: Indices, most_holders: Indices, rng: np.random.Generator) -> Indices:
+    """How many clients hold each class: one, and each further place goes where the holders' shares are largest."""
+    bidders = np.repeat(np.arange(len(sizes)), most_holders - 1)
+    shares = np.concatenate([size / np.arange(1, most) for size, most in zip(sizes, most_holders, strict=True)])
+    winners = np.lexsort((rng.random(len(shares)), -shares))[: places - len(sizes)]
+    return 1 + np.bincount(bidders[winners], minlength=len(sizes))
+
+
+def _draw_classes(holders: Indices, clients: int, per_client: int, rng: np.random.Generator) -> NDArray[np.bool_]:
+    """[clients, classes]: who holds what. A client draws classes in proportion to the places that they have left."""
+    held = np.zeros((clients, len(holders)), bool)
+    places = holders.copy()
+    for client in range(clients):
+        odds = places / rng.exponential(size=len(places))
+        odds[places == clients - client] = np.inf  # these need every client that is left
+        held[client, odds.argsort(kind="stable")[-per_client:]] = True
+        places -= held[client]
+    return rng.permutation(held)
 
 
 def _fill_empty(shards: list[Indices]) -> list[Indices]:
