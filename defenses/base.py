@@ -11,7 +11,7 @@ from torch import Tensor
 from raysim.defenses import kernels
 from raysim.defenses.batch import UpdateBatch
 from raysim.defenses.layout import Layout
-from raysim.defenses.settings import Component
+from raysim.defenses.settings import Component, section
 from raysim.defenses.streams import stream
 
 
@@ -67,6 +67,16 @@ class Defense(Component):
         Checkpoints hold it as it is. Raise `SettingError` here if the run cannot work.
         """
         return None
+
+    def check_threat(self, share: float, per_round: int) -> None:
+        """Raise `SettingError` if the rule can never hold against this malicious share of a round.
+
+        Called once before training, and only to refuse: nothing may be learned from it.
+        """
+        rule = getattr(self, "rule", None)
+        if isinstance(rule, Defense):
+            with section("rule"):
+                rule.check_threat(share, per_round)
 
     def aggregate(self, batch: UpdateBatch, server: Server, state: Any) -> Verdict:
         """Judge at least one finite update, cut to the trainable parameters. Change `state` in place."""

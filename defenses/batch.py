@@ -1,11 +1,15 @@
 """A round's updates, as a defense sees them."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Literal, Self
 
+import numpy as np
+import torch
 from torch import Tensor
 
 from raysim.defenses.kernels import BlockMatrix
+
+Weighting = Literal["samples", "uniform"]
 
 
 @dataclass(frozen=True)
@@ -28,3 +32,13 @@ class UpdateBatch:
 
     def columns(self, span: slice) -> Self:
         return replace(self, updates=self.updates.columns(span))
+
+    def shares(self, weighting: Weighting) -> Tensor:
+        """Each row's weight in a mean, shape [n]."""
+        weights = self.samples if weighting == "samples" else torch.ones(len(self))
+        return weights / weights.sum()
+
+    def lowest(self, scores: Tensor, count: int) -> Tensor:
+        """A mask of the `count` lowest of CPU scores [..., n]. Ties go to the lower client id."""
+        order = np.lexsort((self.clients.expand_as(scores).numpy(), scores.numpy()))
+        return torch.from_numpy(order.argsort() < count)

@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 
+COINCIDENT = 1e-12  # a smaller distance is rounding
 DENSITY_GRID = 512
 GAP_REFERENCES = 10
 
@@ -13,12 +14,45 @@ def k_means(points: Floats, k: int, rng: np.random.Generator, starts: int = 10) 
     """A cluster label for each point. With fewer than k distinct points there are fewer clusters."""
     from sklearn.cluster import KMeans  # a second to import, which most runs never need
 
-    extent = np.abs(points).max()
-    points = (points / extent).round(9) if extent else points  # points apart only by rounding coincide
+    points = _without_rounding(points)
     k = min(k, len(np.unique(points, axis=0)))
     if k == 1:
         return np.zeros(len(points), np.int64)
     return KMeans(k, n_init=starts, random_state=rng.integers(2**31)).fit_predict(points).astype(np.int64)
+
+
+def hdbscan(distances: Floats, min_cluster_size: int, min_samples: int = 1) -> NDArray[np.int64]:
+    """Labels from an [n, n] matrix of distances, with −1 for noise. One cluster may hold every point."""
+    from sklearn.cluster import HDBSCAN
+
+    if len(distances) == 1:
+        return np.zeros(1, np.int64)
+    distances = np.maximum((distances + distances.T) / 2, COINCIDENT)
+    np.fill_diagonal(distances, 0)
+    size = max(min_cluster_size, 2)
+    model = HDBSCAN(size, min_samples, metric="precomputed", allow_single_cluster=True, copy=False)
+    return model.fit_predict(distances).astype(np.int64)
+
+
+def mean_shift(points: Floats, quantile: float = 0.5, cluster_all: bool = True) -> NDArray[np.int64]:
+    """Labels for points [n, features]. Without `cluster_all`, points beyond every mode's reach get −1.
+
+    The bandwidth is the mean radius that holds a `quantile` of the points. If it is 0, equal points cluster.
+    """
+    from sklearn.cluster import MeanShift, estimate_bandwidth
+
+    points = _without_rounding(points)
+    # A point is its own first neighbour, so fewer than two would always give a radius of 0.
+    bandwidth = estimate_bandwidth(points, quantile=min(max(quantile, 2.5 / len(points)), 1))
+    # The margin keeps a point that lies at exactly that radius within reach.
+    model = MeanShift(bandwidth=bandwidth + 1e-7, cluster_all=cluster_all)
+    return model.fit_predict(points).astype(np.int64)
+
+
+def _without_rounding(points: Floats) -> Floats:
+    """The points within ±1, where those that were apart only by rounding coincide."""
+    extent = np.abs(points).max()
+    return (points / extent).round(9) if extent else points
 
 
 def offsets_from_centres(points: Floats, labels: NDArray[np.int64]) -> Floats:

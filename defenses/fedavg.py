@@ -1,23 +1,25 @@
-from typing import Literal
-
-import torch
 from torch import Tensor
 
 from raysim.defenses import kernels
 from raysim.defenses.base import Defense, Server, Verdict
-from raysim.defenses.batch import UpdateBatch
+from raysim.defenses.batch import UpdateBatch, Weighting
 
 
 class FedAvg(Defense):
     """The mean of all updates; no defense at all.
 
-    McMahan et al., "Communication-Efficient Learning of Deep Networks from Decentralized Data".
+    The step is the weighted mean of the round's updates. BatchNorm statistics get the same mean.
+
+    Paper: McMahan et al., "Communication-Efficient Learning of Deep Networks from Decentralized Data".
+    Follows: TinfoilHat0/Defending-Against-Backdoors-with-Robust-Learning-Rate.
+    Assumes: every client is honest. One update can move the model anywhere.
+    Departs: nothing known.
 
     weights: `samples` weighs each update by its client's sample count, `uniform` weighs all alike.
     """
 
     name = "fedavg"
-    weights: Literal["samples", "uniform"] = "samples"
+    weights: Weighting = "samples"
 
     def aggregate(self, batch: UpdateBatch, server: Server, state: None) -> Verdict:
         return Verdict.accept_all(self._mean(batch), batch)
@@ -26,5 +28,4 @@ class FedAvg(Defense):
         return self._mean(batch)
 
     def _mean(self, batch: UpdateBatch) -> Tensor:
-        weights = batch.samples if self.weights == "samples" else torch.ones(len(batch))
-        return kernels.weighted_sum(batch.updates, weights / weights.sum())
+        return kernels.weighted_sum(batch.updates, batch.shares(self.weights))

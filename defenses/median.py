@@ -6,8 +6,12 @@ from raysim.defenses.batch import UpdateBatch
 class Median(Defense):
     """The median of each coordinate, unweighted.
 
-    Yin et al., "Byzantine-Robust Distributed Learning: Towards Optimal Statistical Rates".
-    It needs an honest majority in the round. An even count gives the mean of the two middle values.
+    An even count gives the mean of the two middle values.
+
+    Paper: Yin et al., "Byzantine-Robust Distributed Learning: Towards Optimal Statistical Rates".
+    Follows: TinfoilHat0/Defending-Against-Backdoors-with-Robust-Learning-Rate.
+    Assumes: an honest majority in the round.
+    Departs: that code takes the lower middle value, which biases every coordinate downwards.
     """
 
     name = "median"

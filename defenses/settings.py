@@ -1,5 +1,7 @@
 """Typed, immutable settings: the base of every defense, attack and config section."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, ClassVar, dataclass_transform
 
@@ -14,6 +16,15 @@ class SettingError(ValueError):
 
     def __str__(self) -> str:
         return f"{self.key}: {self.problem}"
+
+
+@contextmanager
+def section(key: str) -> Iterator[None]:
+    """Complete the keys of errors raised within a section."""
+    try:
+        yield
+    except SettingError as error:
+        raise SettingError(f"{key}.{error.key}".rstrip("."), error.problem) from error.__cause__
 
 
 @dataclass_transform(kw_only_default=True, frozen_default=True)

@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from raysim.defenses import clustering, kernels
-from raysim.defenses.base import Defense, Server, Verdict
+from raysim.defenses.base import Server, Verdict
 from raysim.defenses.batch import UpdateBatch
 from raysim.defenses.clustering import Floats
-from raysim.defenses.fedavg import FedAvg
 from raysim.defenses.history import History
-from raysim.defenses.settings import SettingError
+from raysim.defenses.nesting import Nesting
+from raysim.defenses.vote import require_votes, sign_vote
 
 MOST_CLUSTERS = 5
 
@@ -24,13 +24,23 @@ class StarState:
     rule: Any
 
 
-class StarFL(Defense):
+class StarFL(Nesting):
     """Spatial and temporal filters against backdoors, then a sign vote on each coordinate.
 
-    An update that either filter flags is dropped. docs/methods.md gives the algorithm, and says which of
-    these defaults the paper leaves open.
+    The spatial filter splits the last layers by PCA and k-means, and flags the more self-similar cluster.
+    The temporal filter scores each update by its cosine with a moving average of its client's updates,
+    and flags the smaller side of the valley in the scores' density. An update that either flags is
+    dropped. The rest are aggregated, and a coordinate on whose sign too few of them agree is reversed.
 
-    spatial, temporal, vote: switch each stage on or off.
+    Paper: STAR-FL, known here only in a Chinese translation in which some equations are lost.
+    Follows: that translation. The authors' code, mlsysx/STAR-FL, was not available.
+    Assumes: attackers whose last layers are more alike than the honest clients' are.
+    Departs: `beta`, `outlier_distance` and the threshold's growth with n are our choices. A round with fewer
+        than δ updates left is skipped. docs/methods.md lists the rest that the paper leaves open.
+
+    spatial: switches the spatial filter on or off.
+    temporal: switches the temporal filter on or off.
+    vote: switches the sign vote on or off.
     clusters: k for k-means, or `gap` to choose it by the gap statistic, the form for non-IID data.
     similarity: compare clusters by the cosines of their last-layer `updates`, or of their PCA `points`.
     outlier_distance: also flag points beyond this multiple of their cluster's median distance from its
@@ -52,7 +62,6 @@ class StarFL(Defense):
     beta: float = 0.9
     threshold: int | Literal["auto"] = "auto"
     rate: float = 1.0
-    rule: Defense = FedAvg()
 
     def check(self) -> None:
         self.require("clusters", self.clusters == "gap" or self.clusters >= 2, "at least 2, or gap")
@@ -63,11 +72,10 @@ class StarFL(Defense):
         self.require("rate", self.rate > 0, "above 0")
 
     def init(self, server: Server) -> StarState:
-        if self.vote and self._threshold(server.per_round) > server.per_round:
-            problem = f"star-fl can never get {self.threshold} votes from {server.per_round} clients a round"
-            raise SettingError("threshold", problem)
+        if self.vote:
+            require_votes(self.name, self._threshold(server.per_round), server)
         history = History.empty(server, server.layout.trainable) if self.temporal else None
-        return StarState(history, self.rule.init(server))
+        return StarState(history, super().init(server))
 
     def aggregate(self, batch: UpdateBatch, server: Server, state: StarState) -> Verdict:
         scores: dict[str, Tensor] = {}
@@ -109,11 +117,7 @@ class StarFL(Defense):
         step = self.rate * verdict.update
         if not self.vote:
             return step
-        threshold = self._threshold(len(batch))
-        if verdict.accepted.sum() < threshold:
-            return None  # too few to carry any vote: every coordinate would be reversed
-        votes = kernels.sign_sum(batch.updates.select(verdict.accepted))
-        return torch.where(votes.abs() >= threshold, step, -step)
+        return sign_vote(step, batch.select(verdict.accepted), self._threshold(len(batch)))
 
     def _threshold(self, updates: int) -> int:
         return round(sqrt(updates)) if self.threshold == "auto" else self.threshold

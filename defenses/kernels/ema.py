@@ -1,13 +1,23 @@
-"""Each client's moving average, and how well it predicts the client's update."""
+"""Each client's running sum or moving average, and how well that predicts the client's update."""
 
 import torch
 from torch import Tensor
 from torch.linalg import vecdot
 
-from raysim.defenses.kernels.matrix import BlockMatrix
+from raysim.defenses.kernels.matrix import Block, BlockMatrix
 
 # Float32 sums of squares outside this range have overflowed, or lost their small terms.
 TRUSTED_SQUARES = (1e-25, 1e38)
+
+
+def running_sums(matrix: BlockMatrix, sums: Tensor, slots: Tensor) -> BlockMatrix:
+    """Add row i to `sums[slots[i]]` in place, and give a view of those sums. They stop short of infinity."""
+    slots = slots.to(sums.device)
+    for rows, columns, piece in matrix.pieces():
+        own = slots[rows.to(slots.device)]
+        sums[own, columns] = (sums[own, columns] + piece.to(sums.device)).nan_to_num_()
+    view = Block(sums, torch.arange(len(slots), device=matrix.device), slots)
+    return BlockMatrix((view,), matrix.width, matrix.device)
 
 
 def ema_prediction(matrix: BlockMatrix, averages: Tensor, slots: Tensor, beta: float) -> Tensor:

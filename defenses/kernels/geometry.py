@@ -1,4 +1,4 @@
-"""Angles and principal components, all from one n×n Gram matrix."""
+"""Distances, angles and principal components, all from one n×n Gram matrix."""
 
 import torch
 from torch import Tensor
@@ -15,6 +15,12 @@ def gram(matrix: BlockMatrix) -> Tensor:
         products.addmm_(tile, tile.T)
     stacked_at = matrix.stacking_order().argsort()
     return products[stacked_at][:, stacked_at]
+
+
+def squared_distances(gram: Tensor) -> Tensor:
+    """`‖row_i − row_j‖²` from a Gram matrix, shape [n, n]: exactly symmetric, and 0 on the diagonal."""
+    squares = gram.diagonal()
+    return (squares[:, None] + squares - (gram + gram.T)).clamp(min=0)
 
 
 def pairwise_cosine(gram: Tensor) -> Tensor:

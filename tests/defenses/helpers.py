@@ -5,6 +5,10 @@ from raysim.defenses import Entry, Layout, Server, UpdateBatch, defend
 from raysim.defenses.kernels import BlockMatrix
 
 
+def honest(seed=0, count=10, width=40):
+    return 0.1 + 0.05 * np.random.default_rng(seed).normal(size=(count, width))
+
+
 def batch_of(updates, clients=None, samples=None):
     updates = torch.tensor(np.asarray(updates), dtype=torch.float32)
     count = len(updates)

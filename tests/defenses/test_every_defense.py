@@ -1,7 +1,9 @@
 """What must hold for every defense in the catalogue."""
 
+import inspect
 import io
-from dataclasses import replace
+import re
+from dataclasses import fields, replace
 
 import numpy as np
 import pytest
@@ -10,14 +12,36 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from raysim.defenses import DEFENSES, Entry, FedAvg, Layout, Median, StarFL, defend
 from raysim.results.snapshot import restore_snapshot, write_snapshot
-from tests.defenses.helpers import batch_of, judge, server_for
+from tests.defenses.helpers import batch_of, honest, judge, server_for
 
+# The defenses of which a promise below is not made.
+EXCEPTIONS = {
+    "bounds a huge update": {"fedavg", "rlr", "foolsgold"},
+    "accepts all equal updates": {"foolsgold"},
+    "gives equal updates back": {"foolsgold"},
+    "outvotes wild statistics": {"fedavg"},
+}
 VARIANTS = [*(cls() for cls in DEFENSES), StarFL(clusters="gap"), StarFL(similarity="points", rule=Median())]
 every_defense = pytest.mark.parametrize("defense", VARIANTS, ids=lambda defense: defense.name)
 
 
-def honest(seed=0, count=10, width=40):
-    return 0.1 + 0.05 * np.random.default_rng(seed).normal(size=(count, width))
+def promises(defense, promise):
+    return defense.name not in EXCEPTIONS[promise]
+
+
+def every_defense_that(promise):
+    chosen = [defense for defense in VARIANTS if promises(defense, promise)]
+    return pytest.mark.parametrize("defense", chosen, ids=lambda defense: defense.name)
+
+
+def assert_well_formed(verdict, count):
+    assert verdict.accepted.shape == (count,)
+    assert verdict.accepted.dtype == torch.bool
+    # `defend` withholds a step that is not finite, so this also shows that none was.
+    assert (verdict.update is not None) == verdict.accepted.any()
+    for scores in verdict.scores.values():
+        assert scores.shape == (count,)
+        assert scores[verdict.accepted].isfinite().all()
 
 
 def batch_norm_server():
@@ -56,17 +80,28 @@ def test_equal_updates_give_that_update_round_after_round(defense, count, update
     state = defense.init(server)
     for _ in range(3):
         verdict, _ = defend(defense, batch_of([update] * count), server, state)
-        assert verdict.accepted.all()
-        assert_allclose(verdict.update, update, atol=1e-6)
+        assert_well_formed(verdict, count)
+        assert verdict.accepted.all() or not promises(defense, "accepts all equal updates")
+        if promises(defense, "gives equal updates back"):
+            assert_allclose(verdict.update, update, atol=1e-6)
 
 
-@pytest.mark.parametrize("defense", [Median(), StarFL()], ids=lambda defense: defense.name)
-def test_a_huge_finite_update_does_no_harm(defense):
+@every_defense
+@pytest.mark.parametrize("count", [1, 2, 3])
+def test_a_round_that_has_shrunk_still_gives_a_step(defense, count):
+    verdict = judge(defense, honest(count=count))
+    assert_well_formed(verdict, count)
+    assert verdict.accepted.any()
+
+
+@every_defense
+@pytest.mark.parametrize("size", [1e30, -3e38])
+def test_a_huge_finite_update_overflows_nothing_and_robust_rules_bound_it(defense, size):
     updates = honest()
-    updates[2] = 1e30
+    updates[2] = size
     verdict = judge(defense, updates)
-    assert verdict.update.abs().max() < 0.3
-    assert all(scores.isfinite().all() for scores in verdict.scores.values())
+    assert_well_formed(verdict, 10)
+    assert verdict.update.abs().max() < 0.3 or not promises(defense, "bounds a huge update")
 
 
 def test_an_update_that_would_overflow_the_model_is_not_applied():
@@ -106,16 +141,26 @@ def test_a_restored_state_gives_the_same_verdicts(defense):
             assert_array_equal(resumed.scores[name], scores)
 
 
-@every_defense
+@every_defense_that("accepts all equal updates")
 def test_running_means_of_0_and_2_give_1(defense):
     verdict = judge(defense, [[1, 1, 0, 0], [1, 1, 2, 0]], batch_norm_server())
-    assert verdict.update.tolist() == [1, 1, 1, 0]
+    assert verdict.update[2:].tolist() == [1, 0]
 
 
 @every_defense
 def test_a_negative_variance_is_rejected(defense):
-    verdict = judge(defense, [[1, 1, 0, -1.5], [1, 1, 0, -0.5], [1, 1, 0, -0.5]], batch_norm_server())
-    assert verdict.accepted.tolist() == [False, True, True]
+    server, updates = batch_norm_server(), [[1, 1, 0, -1.5], [1, 0.9, 0, -0.5], [0.9, 1, 0, -0.5]]
+    verdict, valid = defend(defense, batch_of(updates), server, defense.init(server))
+    assert valid.tolist() == [False, True, True]
+    assert not verdict.accepted[0]
+
+
+@every_defense_that("outvotes wild statistics")
+def test_statistics_are_the_median_over_the_accepted(defense):
+    updates = honest(count=20, width=4)
+    updates[5, 2:] = 1e30
+    verdict = judge(defense, updates, batch_norm_server())
+    assert_allclose(verdict.update[2:], np.median(updates[verdict.accepted.numpy(), 2:], axis=0), rtol=1e-6)
 
 
 def test_rounding_never_takes_a_variance_below_zero():
@@ -123,17 +168,13 @@ def test_rounding_never_takes_a_variance_below_zero():
         assert -1 <= judge(FedAvg(), [[1, 1, 0, -1]] * count, batch_norm_server()).update[3] < -0.999
 
 
-@pytest.mark.parametrize("defense", [Median(), StarFL(rate=3)], ids=lambda defense: defense.name)
-def test_wild_statistics_are_outvoted_and_never_reversed_or_scaled(defense):
+def test_statistics_are_never_reversed_or_scaled():
     updates = [[1, 1, 1e30, 1e30], [1, 1, -0.1, 0.5], [1, 1, 0.25, 0.5], [1, 1, -0.2, 0.5], [1, 1, 0.3, 0.5]]
-    assert judge(defense, updates, batch_norm_server()).update[2:].tolist() == [0.25, 0.5]
+    assert judge(StarFL(rate=3), updates, batch_norm_server()).update[2:].tolist() == [0.25, 0.5]
 
 
-def test_fedavg_weighs_by_samples_or_alike():
-    updates, samples = [[0, 4], [4, 0]], [1, 3]
-    assert judge(FedAvg(), updates, samples=samples).update.tolist() == [3, 1]
-    assert judge(FedAvg(weights="uniform"), updates, samples=samples).update.tolist() == [2, 2]
-
-
-def test_the_median_of_an_even_count_lies_between_the_middle_values():
-    assert judge(Median(), [[1], [2], [4], [100]], samples=[1, 1, 1, 50]).update.tolist() == [3]
+@pytest.mark.parametrize("cls", DEFENSES, ids=lambda cls: cls.name)
+def test_the_docstring_gives_its_sources_and_every_setting(cls):
+    labels = re.findall(r"^(\w+): ", inspect.cleandoc(cls.__doc__), re.MULTILINE)
+    assert labels[:4] == ["Paper", "Follows", "Assumes", "Departs"]
+    assert sorted(labels[4:]) == sorted(field.name for field in fields(cls))

@@ -8,6 +8,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.spatial.distance import cdist
 from scipy.stats import trim_mean
 from sklearn.decomposition import PCA
 from sklearn.metrics.pairwise import cosine_similarity
@@ -90,6 +91,35 @@ def test_gram_and_cosines(case):
     gram = kernels.gram(matrix)
     assert_allclose(gram, values @ values.T, atol=1e-10)
     assert_allclose(kernels.pairwise_cosine(gram), cosine_similarity(values), atol=1e-12)
+
+
+@pytest.mark.parametrize("scale", [1, 1e30, 1e-30])
+@given(matrices())
+def test_norms_inner_products_and_distances(scale, case):
+    matrix, values = case
+    first = torch.arange(len(values)) == 0
+    matrix = matrix.with_rows(first, torch.tensor(scale * values[:1], dtype=torch.float32))
+    values = matrix.dense().double().numpy()
+    vector = torch.linspace(-1, 2, matrix.width)
+    assert_allclose(kernels.norms(matrix), np.linalg.norm(values, axis=1), rtol=1e-12)
+    assert_allclose(kernels.norms(matrix, vector), np.linalg.norm(values - vector.numpy(), axis=1), rtol=1e-12)
+    assert_allclose(kernels.inner_products(matrix, vector), values @ vector.double().numpy(), rtol=1e-9)
+    assert_allclose(kernels.squared_distances(kernels.gram(matrix)), cdist(values, values, "sqeuclidean"), rtol=1e-9)
+
+
+def test_clipped_mean():
+    matrix = matrix_of([[3e30, 4e30], [0, 1], [0, 0], [9, 9]])
+    mean = kernels.clipped_mean(matrix, kernels.norms(matrix), 5, torch.tensor([1, 2, 1, 0]))
+    assert_allclose(mean, [0.75, 1.5], rtol=1e-6)
+
+
+@given(matrices())
+def test_running_sums(case):
+    matrix, values = case
+    sums, slots = torch.ones(20, matrix.width), torch.arange(len(values)).flip(0) + 2
+    assert_allclose(kernels.running_sums(matrix, sums, slots).dense(), values + 1, atol=1e-6)
+    assert_allclose(sums[slots], values + 1, atol=1e-6)
+    assert (sums[:2] == 1).all()
 
 
 @given(matrices(least_rows=4))

@@ -1,0 +1,34 @@
+"""Defenses that hand their updates on to another."""
+
+from dataclasses import replace
+from typing import Any
+
+from torch import Tensor
+
+from raysim.defenses.base import Defense, Server, Verdict
+from raysim.defenses.batch import UpdateBatch
+from raysim.defenses.fedavg import FedAvg
+from raysim.defenses.settings import section
+
+
+class Nesting(Defense):
+    """A defense around a `rule`, whose state it keeps."""
+
+    rule: Defense = FedAvg()
+
+    def init(self, server: Server) -> Any:
+        with section("rule"):
+            return self.rule.init(server)
+
+
+class Filter(Nesting):
+    """Drops some of a round's updates, and leaves the rest to its `rule`."""
+
+    def screen(self, batch: UpdateBatch, server: Server) -> tuple[Tensor, dict[str, Tensor]]:
+        """A mask of the rows to keep, and the scores behind it, all on the CPU."""
+        raise NotImplementedError
+
+    def aggregate(self, batch: UpdateBatch, server: Server, state: Any) -> Verdict:
+        kept, scores = self.screen(batch, server)
+        verdict = self.rule.aggregate_kept(kept, batch, server, state)
+        return replace(verdict, scores={**verdict.scores, **scores})

@@ -1,0 +1,49 @@
+from dataclasses import replace
+from typing import Literal
+
+import torch
+
+from raysim.defenses import kernels
+from raysim.defenses.base import Defense, Server, Verdict
+from raysim.defenses.batch import UpdateBatch, Weighting
+
+
+class RFA(Defense):
+    """The geometric median: the point with the least weighted sum of distances to the updates.
+
+    With a_i the clients' weights, repeat `b_i = a_i / max(smoothing, ‖v − u_i‖)` and `v ← Σ b_i·u_i / Σ b_i`.
+    Every update is accepted, and its `weight` is its share of the last v.
+
+    Paper: Pillutla et al., "Robust Aggregation for Federated Learning".
+    Follows: krishnap25/RFA, and vio1etus/FLPoison for the start at zero.
+    Assumes: attackers hold under half of the weight.
+    Departs: the authors' code takes at most 4 iterations from the mean, which a huge update drags too far
+        for that. Ours start at zero and never stop early; they run on the Gram matrix and cost little.
+
+    iterations: how often v is refined.
+    start: the first v, `zero` or the weighted `mean`.
+    smoothing: the least distance that counts, so that no weight is infinite.
+    weights: `samples` weighs each update by its client's sample count, `uniform` weighs all alike.
+    """
+
+    name = "rfa"
+    iterations: int = 50
+    start: Literal["zero", "mean"] = "zero"
+    smoothing: float = 1e-5
+    weights: Weighting = "samples"
+
+    def check(self) -> None:
+        self.require("iterations", self.iterations >= 1, "at least 1")
+        self.require("smoothing", self.smoothing > 0, "above 0")
+
+    def aggregate(self, batch: UpdateBatch, server: Server, state: None) -> Verdict:
+        gram = kernels.gram(batch.updates).cpu()
+        shares = batch.shares(self.weights).double()
+        mix = shares if self.start == "mean" else torch.zeros_like(shares)  # v = Σ mix_i·u_i
+        for _ in range(self.iterations):
+            products = gram @ mix
+            squares = gram.diagonal() - 2 * products + mix @ products
+            pulls = shares / squares.clamp(min=0).sqrt().clamp(min=self.smoothing)
+            mix = pulls / pulls.sum()
+        verdict = Verdict.accept_all(kernels.weighted_sum(batch.updates, mix), batch)
+        return replace(verdict, scores={"weight": mix})

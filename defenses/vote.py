@@ -1,0 +1,22 @@
+"""The sign vote on each coordinate that RLR and STAR-FL share."""
+
+import torch
+from torch import Tensor
+
+from raysim.defenses import kernels
+from raysim.defenses.base import Server
+from raysim.defenses.batch import UpdateBatch
+from raysim.defenses.settings import SettingError
+
+
+def sign_vote(step: Tensor, voters: UpdateBatch, threshold: int) -> Tensor | None:
+    """The step, reversed wherever the sum of the voters' signs is below `threshold` in size."""
+    if len(voters) < threshold:
+        return None  # too few to carry any vote: every coordinate would be reversed
+    return torch.where(kernels.sign_sum(voters.updates).abs() >= threshold, step, -step)
+
+
+def require_votes(name: str, threshold: int, server: Server) -> None:
+    if threshold > server.per_round:
+        problem = f"{name} can never get {threshold} votes from {server.per_round} clients a round"
+        raise SettingError("threshold", problem)
