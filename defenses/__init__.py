@@ -1,37 +1,87 @@
 """Defenses: updates in, verdict out. Imported as `raysim.defenses`; needs neither Ray nor the simulator."""
 
+from raysim.defenses.alignins import AlignIns
 from raysim.defenses.base import Defense, Server, Verdict
 from raysim.defenses.batch import UpdateBatch
+from raysim.defenses.bulyan import Bulyan
+from raysim.defenses.centered_clipping import CenteredClipping
+from raysim.defenses.clipping import NormClipping, WeakDP
+from raysim.defenses.dnc import DnC
 from raysim.defenses.fedavg import FedAvg
+from raysim.defenses.flame import FLAME
 from raysim.defenses.foolsgold import FoolsGold
+from raysim.defenses.freqfed import FreqFed
 from raysim.defenses.guard import defend
 from raysim.defenses.history import History
+from raysim.defenses.krum import Krum, MultiKrum
 from raysim.defenses.layout import Entry, Layout
 from raysim.defenses.median import Median
+from raysim.defenses.mixing import NNM, Bucketing
+from raysim.defenses.multi_metrics import MultiMetrics
+from raysim.defenses.norm_screen import NormScreen
 from raysim.defenses.rfa import RFA
 from raysim.defenses.rlr import RLR
 from raysim.defenses.settings import SettingError
+from raysim.defenses.signguard import SignGuard
 from raysim.defenses.star_fl import StarFL
 from raysim.defenses.trimmed_mean import TrimmedMean
 
-DEFENSES: list[type[Defense]] = [FedAvg, Median, TrimmedMean, RFA, RLR, FoolsGold, StarFL]
+DEFENSES: list[type[Defense]] = [
+    FedAvg,
+    Median,
+    TrimmedMean,
+    Krum,
+    MultiKrum,
+    Bulyan,
+    RFA,
+    RLR,
+    FoolsGold,
+    NormClipping,
+    WeakDP,
+    CenteredClipping,
+    NNM,
+    Bucketing,
+    DnC,
+    SignGuard,
+    MultiMetrics,
+    AlignIns,
+    FLAME,
+    FreqFed,
+    NormScreen,
+    StarFL,
+]
 
 __all__ = [
     "DEFENSES",
+    "FLAME",
+    "NNM",
     "RFA",
     "RLR",
+    "AlignIns",
+    "Bucketing",
+    "Bulyan",
+    "CenteredClipping",
     "Defense",
+    "DnC",
     "Entry",
     "FedAvg",
     "FoolsGold",
+    "FreqFed",
     "History",
+    "Krum",
     "Layout",
     "Median",
+    "MultiKrum",
+    "MultiMetrics",
+    "NormClipping",
+    "NormScreen",
     "Server",
     "SettingError",
+    "SignGuard",
     "StarFL",
     "TrimmedMean",
     "UpdateBatch",
     "Verdict",
+    "WeakDP",
     "defend",
 ]

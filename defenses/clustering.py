@@ -49,6 +49,12 @@ def mean_shift(points: Floats, quantile: float = 0.5, cluster_all: bool = True) 
     return model.fit_predict(points).astype(np.int64)
 
 
+def largest_cluster(labels: NDArray[np.int64], priority: NDArray[np.generic]) -> NDArray[np.bool_]:
+    """A mask of the largest cluster, never of noise. Of equals, that of the point with the lowest `priority`."""
+    members = (labels[:, None] == labels) & (labels >= 0)
+    return members[np.lexsort((priority, -members.sum(1)))[0]]
+
+
 def _without_rounding(points: Floats) -> Floats:
     """The points within ±1, where those that were apart only by rounding coincide."""
     extent = np.abs(points).max()

@@ -12,7 +12,7 @@ from raysim.defenses.settings import section
 
 
 class Nesting(Defense):
-    """A defense around a `rule`, whose state it keeps."""
+    """`rule` may be any other defense, with its own settings under `rule.`."""
 
     rule: Defense = FedAvg()
 

@@ -5,12 +5,13 @@ from typing import Any, ClassVar, Literal
 from raysim.defenses.base import Defense, Server
 from raysim.defenses.settings import SettingError
 
-AUTO_PERCENT = 30
+AUTO_SHARE = 0.3
 
 
 class Tolerant(Defense):
-    """A rule that is told to tolerate `f` attackers, and needs `n ≥ per_attacker·f + spare` updates for that."""
+    """An `f` that a full round cannot support is refused. In a round that has shrunk, f shrinks with it."""
 
+    # The rule needs n ≥ per_attacker·f + spare updates.
     per_attacker: ClassVar[int] = 2
     spare: ClassVar[int] = 1
     f: int | Literal["auto"] = "auto"
@@ -25,7 +26,7 @@ class Tolerant(Defense):
 
     def attackers(self, updates: int) -> int:
         """f for a round of this many updates, which may be fewer than were drawn."""
-        wanted = AUTO_PERCENT * updates // 100 if self.f == "auto" else self.f
+        wanted = portion(AUTO_SHARE, updates) if self.f == "auto" else self.f
         return min(wanted, self.most_attackers(updates))
 
     def most_attackers(self, updates: int) -> int:
@@ -34,3 +35,8 @@ class Tolerant(Defense):
     def limit(self, updates: int) -> str:
         condition = f"{self.name} needs n ≥ {self.per_attacker}f + {self.spare}"
         return f"{condition}, so with n = {updates} updates f can be at most {self.most_attackers(updates)}"
+
+
+def portion(share: float, count: int) -> int:
+    """`⌊share·count⌋`, where 0.29 of 100 is 29 although their product in floats is less."""
+    return int(round(share * count, 6))

@@ -5,18 +5,18 @@ larger than the GPU. None of them writes to the batch.
 """
 
 from raysim.defenses.kernels.ema import ema_prediction, running_sums
-from raysim.defenses.kernels.geometry import gram, pairwise_cosine, principal_components, squared_distances
-from raysim.defenses.kernels.matrix import BlockMatrix
-from raysim.defenses.kernels.order import median, rank_mean
-from raysim.defenses.kernels.sums import (
-    clip_factors,
-    clipped_mean,
-    finite_rows,
-    inner_products,
-    norms,
-    sign_sum,
-    weighted_sum,
+from raysim.defenses.kernels.geometry import (
+    gram,
+    pairwise_cosine,
+    principal_components,
+    shifted_gram,
+    squared_distances,
 )
+from raysim.defenses.kernels.matrix import BlockMatrix
+from raysim.defenses.kernels.order import manhattan_sums, mean_around_median, median, rank_mean
+from raysim.defenses.kernels.signs import sign_shares, sign_sum, top_sign_agreement
+from raysim.defenses.kernels.spectrum import low_frequencies
+from raysim.defenses.kernels.sums import clip_factors, clipped_mean, finite_rows, inner_products, norms, weighted_sum
 
 __all__ = [
     "BlockMatrix",
@@ -26,13 +26,19 @@ __all__ = [
     "finite_rows",
     "gram",
     "inner_products",
+    "low_frequencies",
+    "manhattan_sums",
+    "mean_around_median",
     "median",
     "norms",
     "pairwise_cosine",
     "principal_components",
     "rank_mean",
     "running_sums",
+    "shifted_gram",
+    "sign_shares",
     "sign_sum",
     "squared_distances",
+    "top_sign_agreement",
     "weighted_sum",
 ]

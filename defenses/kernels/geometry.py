@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from raysim.defenses.kernels.matrix import BlockMatrix
+from raysim.defenses.kernels.sums import inner_products
 
 
 def gram(matrix: BlockMatrix) -> Tensor:
@@ -15,6 +16,12 @@ def gram(matrix: BlockMatrix) -> Tensor:
         products.addmm_(tile, tile.T)
     stacked_at = matrix.stacking_order().argsort()
     return products[stacked_at][:, stacked_at]
+
+
+def shifted_gram(matrix: BlockMatrix, offset: Tensor) -> Tensor:
+    """The Gram matrix of `row_i + offset`: of the clients' models, given their updates and the global one."""
+    products = inner_products(matrix, offset)
+    return gram(matrix) + (products[:, None] + products) + offset.to(products).square().sum()
 
 
 def squared_distances(gram: Tensor) -> Tensor:

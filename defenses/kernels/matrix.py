@@ -22,12 +22,39 @@ class Block:
         values = self.values[:, columns]
         return values if self.picks is None else values.index_select(0, self.picks)
 
+    def columns(self, span: slice) -> Self:
+        return replace(self, values=self.values[:, span])
+
+    def subset(self, used: Tensor) -> Self:
+        picks = used.to(self.values.device)
+        return replace(self, rows=self.rows[used], picks=picks if self.picks is None else self.picks[picks])
+
+
+@dataclass(frozen=True)
+class MixedBlock:
+    """The rows of `weights @ source`, which are computed only as they are read."""
+
+    weights: Tensor  # its columns are in the source's stacking order
+    source: "BlockMatrix"
+    rows: Tensor
+
+    def read(self, columns: slice) -> Tensor:
+        source = self.source.columns(columns)
+        parts = [self.weights @ source.tile(span) for span in source.spans(len(source))]
+        return parts[0] if len(parts) == 1 else torch.cat(parts, 1)
+
+    def columns(self, span: slice) -> Self:
+        return replace(self, source=self.source.columns(span))
+
+    def subset(self, used: Tensor) -> Self:
+        return replace(self, weights=self.weights[used], rows=self.rows[used])
+
 
 @dataclass(frozen=True)
 class BlockMatrix:
     """Read-only. Its blocks may lie on the host while `device`, where kernels compute, is a GPU."""
 
-    blocks: tuple[Block, ...]
+    blocks: tuple[Block | MixedBlock, ...]
     width: int
     device: torch.device
 
@@ -52,7 +79,7 @@ class BlockMatrix:
         return sum(len(block.rows) for block in self.blocks)
 
     def columns(self, span: slice) -> Self:
-        blocks = tuple(replace(block, values=block.values[:, span]) for block in self.blocks)
+        blocks = tuple(block.columns(span) for block in self.blocks)
         return replace(self, blocks=blocks, width=len(range(self.width)[span]))
 
     def select(self, keep: Tensor) -> Self:
@@ -67,15 +94,27 @@ class BlockMatrix:
         new = Block(values, mask.nonzero().flatten().to(self.device))
         return replace(self, blocks=(*self._blocks_within(~mask), new))
 
-    def _blocks_within(self, mask: Tensor) -> Iterator[Block]:
+    def mixed(self, weights: Tensor) -> Self:
+        """`weights @ self` for weights [m, n]. It takes no memory, and every pass over it mixes anew."""
+        weights = weights.to(self.device, torch.float32)[:, self.stacking_order()]
+        return replace(self, blocks=(MixedBlock(weights, self, torch.arange(len(weights), device=self.device)),))
+
+    def gather(self, indices: Tensor) -> Self:
+        """A copy of a few columns, given by their indices in ascending order on the CPU."""
+        taken = torch.empty(len(self), len(indices), device=self.device)
+        for rows, columns, piece in self.pieces():
+            start, stop = torch.searchsorted(indices, torch.tensor([columns.start, columns.stop])).tolist()
+            taken[rows, start:stop] = piece[:, indices[start:stop] - columns.start]
+        return replace(self, blocks=(Block(taken, torch.arange(len(self), device=self.device)),), width=len(indices))
+
+    def _blocks_within(self, mask: Tensor) -> Iterator[Block | MixedBlock]:
         mask = mask.to(self.device)
         for block in self.blocks:
             used = mask[block.rows].nonzero().flatten()
             if len(used) == len(block.rows):
                 yield block
             elif len(used):
-                picks = used.to(block.values.device)
-                yield Block(block.values, block.rows[used], picks if block.picks is None else block.picks[picks])
+                yield block.subset(used)
 
     def dense(self) -> Tensor:
         """A copy as one tensor."""
@@ -84,9 +123,19 @@ class BlockMatrix:
             whole[rows, columns] = piece
         return whole
 
+    @property
+    def _tile_size(self) -> int:
+        return CPU_TILE if self.device.type == "cpu" else GPU_TILE
+
+    def bands(self) -> Iterator[tuple[Tensor, Tensor]]:
+        """(rows, values) with whole rows, as many at once as fit a tile. For work that columns cannot split."""
+        places = torch.arange(len(self), device=self.device)
+        for rows in places.split(max(self._tile_size // self.width, 1)):
+            yield rows, self.select(torch.isin(places, rows)).dense()
+
     def spans(self, height: int) -> list[slice]:
         """Column ranges that cut `height` rows into tiles."""
-        step = max((CPU_TILE if self.device.type == "cpu" else GPU_TILE) // height, 256)
+        step = max(self._tile_size // height, 256)
         return [slice(start, start + step) for start in range(0, self.width, step)]
 
     def pieces(self) -> Iterator[tuple[Tensor, slice, Tensor]]:

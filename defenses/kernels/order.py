@@ -1,5 +1,6 @@
 """Order statistics of each coordinate."""
 
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -7,6 +8,8 @@ import torch
 from torch import Tensor
 
 from raysim.defenses.kernels.matrix import BlockMatrix
+
+Window = Callable[[Tensor], Tensor]  # from sorted values [columns, n] to those to average, [columns, k]
 
 
 def median(matrix: BlockMatrix) -> Tensor:
@@ -16,32 +19,60 @@ def median(matrix: BlockMatrix) -> Tensor:
 
 def rank_mean(matrix: BlockMatrix, start: int, stop: int) -> Tensor:
     """The mean of `sorted(column)[start:stop]` for each column, shape [d]."""
-    kernel = rank_mean_numpy if matrix.device.type == "cpu" else rank_mean_torch
-    return kernel(matrix, start, stop)
+    return window_mean(matrix, lambda ranked: ranked[:, start:stop])
 
 
-def rank_mean_torch(matrix: BlockMatrix, start: int, stop: int) -> Tensor:
+def mean_around_median(matrix: BlockMatrix, count: int) -> Tensor:
+    """The mean of the `count` values nearest each column's median, shape [d]. Ties go to the lower value."""
+    height = len(matrix)
+
+    def nearest(ranked: Tensor) -> Tensor:
+        middle = ranked[:, (height - 1) // 2, None] / 2 + ranked[:, height // 2, None] / 2
+        # The window moves up for as long as the value that enters is nearer than the one that leaves.
+        starts = (ranked[:, count:] - middle < middle - ranked[:, : height - count]).sum(1)
+        return ranked.unfold(1, count, 1)[torch.arange(len(ranked), device=ranked.device), starts]
+
+    return window_mean(matrix, nearest)
+
+
+def window_mean(matrix: BlockMatrix, window: Window) -> Tensor:
+    kernel = window_mean_numpy if matrix.device.type == "cpu" else window_mean_torch
+    return kernel(matrix, window)
+
+
+def window_mean_torch(matrix: BlockMatrix, window: Window) -> Tensor:
     means = torch.empty(matrix.width, device=matrix.device)
     for columns in matrix.spans(len(matrix)):
         ranked = matrix.tile(columns).T.contiguous().sort().values
-        means[columns] = ranked[:, start:stop].mean(1, dtype=torch.float64)
+        means[columns] = window(ranked).mean(1, dtype=torch.float64)
     return means
 
 
-def rank_mean_numpy(matrix: BlockMatrix, start: int, stop: int) -> Tensor:
+def window_mean_numpy(matrix: BlockMatrix, window: Window) -> Tensor:
     """On a CPU NumPy's sort is vectorised and torch's is not. It frees the GIL, so threads share the tiles."""
     count = len(matrix)
     means = np.empty(matrix.width, np.float32)
-    parts = [
-        (block.values.numpy().T, slice(None) if block.picks is None else block.picks.numpy()) for block in matrix.blocks
-    ]
 
     def reduce(columns: slice) -> None:
         tile = np.empty((len(means[columns]), count), np.float32)
-        np.concatenate([values[columns, picks] for values, picks in parts], axis=1, out=tile)
+        np.concatenate([block.read(columns).numpy().T for block in matrix.blocks], axis=1, out=tile)
         tile.sort()
-        means[columns] = np.einsum("ij->i", tile[:, start:stop], dtype=np.float64) / (stop - start)
+        values = window(torch.from_numpy(tile)).numpy()
+        means[columns] = np.einsum("ij->i", values, dtype=np.float64) / values.shape[1]
 
     with ThreadPoolExecutor(torch.get_num_threads()) as threads:
         list(threads.map(reduce, matrix.spans(count)))
     return torch.from_numpy(means)
+
+
+def manhattan_sums(matrix: BlockMatrix) -> Tensor:
+    """`Σ_j ‖row_i − row_j‖₁`, shape [n], in float64. Sorting each column saves visiting every pair."""
+    count = len(matrix)
+    sums = torch.zeros(count, dtype=torch.float64, device=matrix.device)
+    balance = 2 * torch.arange(1, count + 1, device=matrix.device) - count  # values up to a rank, less those above
+    for columns in matrix.spans(count):
+        ranked, places = matrix.tile(columns).T.contiguous().sort()
+        below = ranked.cumsum(1, dtype=torch.float64)
+        distances = ranked.double() * balance + below[:, -1:] - 2 * below
+        sums += torch.empty_like(distances).scatter_(1, places, distances).sum(0)
+    return sums[matrix.stacking_order().argsort()]

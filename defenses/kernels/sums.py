@@ -15,14 +15,6 @@ def weighted_sum(matrix: BlockMatrix, weights: Tensor) -> Tensor:
     return total
 
 
-def sign_sum(matrix: BlockMatrix) -> Tensor:
-    """`Σ_i sign(row_i)`, shape [d], with sign(0) = 0."""
-    total = torch.zeros(matrix.width, device=matrix.device)
-    for _, columns, piece in matrix.pieces():
-        total[columns].addmv_(piece.sign().T, piece.new_ones(len(piece)))
-    return total
-
-
 def finite_rows(matrix: BlockMatrix) -> Tensor:
     """A CPU mask of the rows without NaN or infinity, shape [n]."""
     sums = torch.zeros(len(matrix), device=matrix.device)

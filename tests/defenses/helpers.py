@@ -31,3 +31,7 @@ def judge(defense, updates, server=None, **batch):
     batch = batch_of(updates, **batch)
     server = server or server_for(batch.updates.width)
     return defend(defense, batch, server, defense.init(server))[0]
+
+
+def clipped(updates, bound):
+    return updates * np.minimum(1, bound / np.linalg.norm(updates, axis=1, keepdims=True))

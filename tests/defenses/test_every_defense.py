@@ -10,18 +10,37 @@ import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
-from raysim.defenses import DEFENSES, Entry, FedAvg, Layout, Median, StarFL, defend
+from raysim.defenses import (
+    DEFENSES,
+    NNM,
+    RFA,
+    Bucketing,
+    CenteredClipping,
+    Entry,
+    FedAvg,
+    Layout,
+    Median,
+    NormScreen,
+    StarFL,
+    defend,
+)
 from raysim.results.snapshot import restore_snapshot, write_snapshot
 from tests.defenses.helpers import batch_of, honest, judge, server_for
 
 # The defenses of which a promise below is not made.
 EXCEPTIONS = {
-    "bounds a huge update": {"fedavg", "rlr", "foolsgold"},
-    "accepts all equal updates": {"foolsgold"},
-    "gives equal updates back": {"foolsgold"},
+    "bounds a huge update": {"fedavg", "rlr", "foolsgold", "freqfed"},
+    "accepts all equal updates": {"foolsgold", "krum", "multi-krum", "bulyan", "dnc", "multi-metrics"},
+    "gives equal updates back": {"foolsgold", "weak-dp", "flame"},
     "outvotes wild statistics": {"fedavg"},
 }
-VARIANTS = [*(cls() for cls in DEFENSES), StarFL(clusters="gap"), StarFL(similarity="points", rule=Median())]
+VARIANTS = [
+    *(cls() for cls in DEFENSES),
+    StarFL(clusters="gap"),
+    StarFL(similarity="points", rule=Median()),
+    NNM(rule=CenteredClipping()),
+    NormScreen(rule=Bucketing(rule=RFA())),
+]
 every_defense = pytest.mark.parametrize("defense", VARIANTS, ids=lambda defense: defense.name)
 
 

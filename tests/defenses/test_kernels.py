@@ -8,6 +8,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.fft import dctn
 from scipy.spatial.distance import cdist
 from scipy.stats import trim_mean
 from sklearn.decomposition import PCA
@@ -52,6 +53,23 @@ def test_selecting_and_replacing_rows(case):
     assert_array_equal(matrix.dense(), values)
 
 
+@given(matrices(least_rows=2))
+def test_a_mixed_matrix_serves_every_kind_of_kernel(case):
+    matrix, values = case
+    weights = np.random.default_rng(0).random((5, len(values)))
+    mixed, expected = matrix.mixed(torch.from_numpy(weights)), weights @ values
+    assert_allclose(kernels.median(mixed), np.median(expected, axis=0), atol=1e-5)
+    assert_allclose(kernels.gram(mixed), expected @ expected.T, rtol=1e-4, atol=1e-4)
+    assert_allclose(mixed.select(torch.arange(5) == 3).columns(slice(1, None)).dense(), expected[3:4, 1:], atol=1e-5)
+    assert_allclose(mixed.mixed(torch.ones(1, 5)).dense()[0], expected.sum(0), atol=1e-4)
+
+
+@given(matrices())
+def test_gathering_columns(case):
+    matrix, values = case
+    assert_array_equal(matrix.gather(torch.arange(2, matrix.width, 7)).dense(), values[:, 2::7])
+
+
 def test_blocks_are_viewed_and_not_copied():
     block = torch.zeros(2, 5)
     ((_, _, piece),) = BlockMatrix.of([block]).pieces()
@@ -77,12 +95,14 @@ def test_median(case):
     assert_allclose(kernels.median(matrix), np.median(values, axis=0), atol=1e-6)
 
 
-@pytest.mark.parametrize("kernel", [order.rank_mean_numpy, order.rank_mean_torch])
+@pytest.mark.parametrize("kernel", [order.window_mean_numpy, order.window_mean_torch])
 @given(matrices())
-def test_rank_mean_is_the_trimmed_mean(kernel, case):
+def test_a_central_window_gives_the_trimmed_mean(kernel, case):
     matrix, values = case
     cut = len(values) // 4
-    assert_allclose(kernel(matrix, cut, len(values) - cut), trim_mean(values, 0.25), atol=1e-6)
+    assert_allclose(
+        kernel(matrix, lambda ranked: ranked[:, cut : len(values) - cut]), trim_mean(values, 0.25), atol=1e-6
+    )
 
 
 @given(matrices())
@@ -105,6 +125,51 @@ def test_norms_inner_products_and_distances(scale, case):
     assert_allclose(kernels.norms(matrix, vector), np.linalg.norm(values - vector.numpy(), axis=1), rtol=1e-12)
     assert_allclose(kernels.inner_products(matrix, vector), values @ vector.double().numpy(), rtol=1e-9)
     assert_allclose(kernels.squared_distances(kernels.gram(matrix)), cdist(values, values, "sqeuclidean"), rtol=1e-9)
+
+
+@given(matrices())
+def test_shifted_gram_and_manhattan_sums(case):
+    matrix, values = case
+    offset = torch.linspace(-1, 2, matrix.width)
+    models = values + offset.numpy()
+    assert_allclose(kernels.shifted_gram(matrix, offset), models @ models.T, atol=1e-9)
+    assert_allclose(kernels.manhattan_sums(matrix), cdist(values, values, "cityblock").sum(1), atol=1e-9)
+
+
+@given(matrices(), st.integers(1, 14))
+def test_mean_around_median(case, count):
+    matrix, values = case
+    # Sixteenths tie often, and exactly.
+    values, count = np.sort(np.round(16 * values) / 16, axis=0), min(count, len(values))
+    nearest = np.abs(values - np.median(values, axis=0)).argsort(0, kind="stable")[:count]
+    matrix = matrix.with_rows(torch.ones(len(values), dtype=torch.bool), (16 * matrix.dense()).round() / 16)
+    assert_allclose(
+        kernels.mean_around_median(matrix, count), np.take_along_axis(values, nearest, 0).mean(0), atol=1e-6
+    )
+
+
+@given(matrices())
+def test_sign_shares_and_agreement(case):
+    matrix, values = case
+    shares = np.stack([(np.sign(values) == sign).mean(1) for sign in (1, 0, -1)], 1)
+    assert_allclose(kernels.sign_shares(matrix), shares)
+    signs, count = np.sign(values[0]), max(np.count_nonzero(values, axis=1).min() // 2, 1)
+    agrees = np.take_along_axis(np.sign(values) == signs, np.abs(values).argsort(1)[:, -count:], 1)
+    assert_allclose(kernels.top_sign_agreement(matrix, torch.from_numpy(signs), count), agrees.mean(1))
+
+
+def test_entries_that_tie_share_the_last_places_among_the_largest():
+    matrix = matrix_of([[3e38, 1, 1, 1, -1], [0, 0, 0, 0, 1e-40], [-1, -1.0000001, 1.0000002, 1.0000004, 0]])
+    assert kernels.top_sign_agreement(matrix, torch.ones(5), 2).tolist() == [0.875, 0.5, 1]
+
+
+@given(matrices())
+def test_low_frequencies(case):
+    matrix, values = case
+    side = int(np.ceil(np.sqrt(matrix.width)))
+    squares = np.pad(values, ((0, 0), (0, side**2 - matrix.width))).reshape(-1, side, side)
+    expected = dctn(squares, axes=(1, 2), norm="ortho")[:, np.indices((side, side)).sum(0) <= side // 2]
+    assert_allclose(side * kernels.low_frequencies(matrix), expected, atol=1e-5)
 
 
 def test_clipped_mean():

@@ -1,0 +1,56 @@
+import torch
+from torch import Tensor
+
+from raysim.defenses import kernels
+from raysim.defenses.base import Defense, Server, Verdict
+from raysim.defenses.batch import UpdateBatch
+from raysim.defenses.clipping import bound_for
+from raysim.defenses.tolerance import portion
+
+ROUNDING = 1e-9  # of scores, which lie within ±1
+
+
+class AlignIns(Defense):
+    """Keeps the updates that align as usual with the global model and with the majority's signs.
+
+    Score each update by its cosine with the global weights, and by the share of its largest coordinates that
+    have the sign of the round's majority. Keep it if each score lies within a radius of the round's median,
+    in standard deviations. Shorten the kept updates to their median norm, and take their mean by samples.
+
+    Paper: AlignIns (CVPR 2025).
+    Follows: JiiahaoXU/AlignIns.
+    Assumes: an honest majority. A radius of 1 drops a good share of the honest clients too.
+    Departs: a score at exactly the radius passes, as both of two updates then do. Equal scores all pass.
+        Coordinates that tie for the last places among the largest share them.
+
+    top: the share of an update's coordinates, the largest by size, whose signs count.
+    direction_radius: the radius for the cosine.
+    sign_radius: the radius for the share of signs.
+    """
+
+    name = "alignins"
+    top: float = 0.3
+    direction_radius: float = 1.0
+    sign_radius: float = 1.0
+
+    def check(self) -> None:
+        self.require("top", 0 < self.top <= 1, "above 0 and at most 1")
+        self.require("direction_radius", self.direction_radius > 0, "above 0")
+        self.require("sign_radius", self.sign_radius > 0, "above 0")
+
+    def aggregate(self, batch: UpdateBatch, server: Server, state: None) -> Verdict:
+        updates, weights = batch.updates, server.weights[: server.layout.trainable]
+        norms = kernels.norms(updates).cpu()
+        lengths = norms * float(weights.double().norm())
+        direction = torch.where(lengths > 0, kernels.inner_products(updates, weights).cpu() / lengths, 0)
+        majority = kernels.sign_sum(updates).sign()
+        signs = kernels.top_sign_agreement(updates, majority, max(portion(self.top, updates.width), 1)).cpu()
+        kept = near_median(direction, self.direction_radius) & near_median(signs, self.sign_radius)
+        scores = {"direction": direction, "sign_agreement": signs, "norm": norms}
+        if not kept.any():
+            return Verdict(None, kept, scores)
+        return Verdict(kernels.clipped_mean(updates, norms, bound_for(norms[kept]), batch.samples * kept), kept, scores)
+
+
+def near_median(scores: Tensor, radius: float) -> Tensor:
+    return (scores - scores.quantile(0.5)).abs() <= radius * scores.std(correction=0) + ROUNDING

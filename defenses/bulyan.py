@@ -1,0 +1,47 @@
+import torch
+
+from raysim.defenses import kernels
+from raysim.defenses.base import Server, Verdict
+from raysim.defenses.batch import UpdateBatch
+from raysim.defenses.krum import distances_within, krum_scores
+from raysim.defenses.settings import SettingError
+from raysim.defenses.tolerance import Tolerant
+
+
+class Bulyan(Tolerant):
+    """Picks updates by Krum again and again, then averages each coordinate around their median.
+
+    Run Krum n − 2f times, each time moving its winner from the pool to a selection, whose clients count as
+    accepted. In each coordinate, average the n − 4f selected values nearest the selection's median.
+
+    Paper: El Mhamdi et al., "The Hidden Vulnerability of Distributed Learning in Byzantium".
+    Follows: vio1etus/FLPoison, in outline.
+    Assumes: at most f attackers in the round, and n ≥ 4f + 3, so always under a quarter of it. With fewer
+        than 7 updates f is 0, and the step is their mean.
+    Departs: that code averages n − 2f values, which is all of them; our n − 4f was not checked against the
+        paper. In the last picks Krum counts at least one neighbour. Ties go to the lower client id.
+
+    f: the attackers to tolerate. `auto` is the most that n permits, and refuses a run with more attackers.
+    """
+
+    name = "bulyan"
+    per_attacker = 4
+    spare = 3
+
+    def check_threat(self, share: float, per_round: int) -> None:
+        expected = round(share * per_round, 9)
+        if self.f == "auto" and expected > self.attackers(per_round):
+            threat = f"{100 * share:.3g}% attackers are {expected:.3g} a round"
+            advice = "an explicit defense.f runs it beyond its guarantee"
+            raise SettingError("f", f"{self.limit(per_round)}, but {threat}; {advice}")
+
+    def aggregate(self, batch: UpdateBatch, server: Server, state: None) -> Verdict:
+        f = self.attackers(len(batch))
+        distances = distances_within(batch)
+        selected = torch.zeros(len(batch), dtype=torch.bool)
+        for _ in range(len(batch) - 2 * f):
+            scores = torch.full((len(batch),), torch.inf, dtype=torch.float64)
+            scores[~selected] = krum_scores(distances[~selected][:, ~selected], f)
+            selected |= batch.lowest(scores, 1)
+        update = kernels.mean_around_median(batch.updates.select(selected), len(batch) - 4 * f)
+        return Verdict(update, selected, {"krum": krum_scores(distances, f)})

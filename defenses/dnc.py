@@ -1,0 +1,55 @@
+import numpy as np
+import torch
+from torch import Tensor
+
+from raysim.defenses import kernels
+from raysim.defenses.base import Defense, Server
+from raysim.defenses.batch import UpdateBatch
+from raysim.defenses.fedavg import FedAvg
+from raysim.defenses.nesting import Filter
+from raysim.defenses.tolerance import Tolerant, portion
+
+
+class DnC(Tolerant, Filter):
+    """Divide and conquer: drops the updates that lie farthest along the round's main axis.
+
+    On b random coordinates, centre the updates and score each by its squared projection on their first
+    principal axis. Drop the ⌊c·f⌋ highest, even when nobody attacks. Repeat that, and keep the updates
+    that were never dropped. If there are none the round is skipped.
+
+    Paper: Shejwalkar and Houmansadr, "Manipulating the Byzantine: Optimizing Model Poisoning Attacks and
+        Defenses for Federated Learning".
+    Follows: JianXu95/SignGuard and vio1etus/FLPoison.
+    Assumes: at most f attackers, who stand out along one direction, and n ≥ 2f + 1.
+    Departs: the defaults are our choice. The first takes b = 1000 once, the second b = d/5 five times.
+
+    f: the attackers to tolerate. `auto` is 30% of the round, rounded down.
+    coordinates: b, or all of them in a smaller model.
+    multiple: c. One update is always left.
+    repeats: how many sets of coordinates are drawn. The `projection` score is the mean over them.
+    rule: aggregates the updates that are kept.
+    """
+
+    name = "dnc"
+    coordinates: int = 10_000
+    multiple: float = 1.0
+    repeats: int = 1
+    rule: Defense = FedAvg(weights="uniform")
+
+    def check(self) -> None:
+        super().check()
+        self.require("coordinates", self.coordinates >= 1, "at least 1")
+        self.require("multiple", self.multiple > 0, "above 0")
+        self.require("repeats", self.repeats >= 1, "at least 1")
+
+    def screen(self, batch: UpdateBatch, server: Server) -> tuple[Tensor, dict[str, Tensor]]:
+        rng = server.rng("dnc coordinates")
+        scores = torch.stack([self._projections(batch, rng) for _ in range(self.repeats)])
+        dropped = portion(self.multiple, self.attackers(len(batch)))
+        return batch.lowest(scores, max(len(batch) - dropped, 1)).all(0), {"projection": scores.mean(0)}
+
+    def _projections(self, batch: UpdateBatch, rng: np.random.Generator) -> Tensor:
+        width = batch.updates.width
+        indices = np.sort(rng.choice(width, min(self.coordinates, width), replace=False))
+        gram = kernels.gram(batch.updates.gather(torch.from_numpy(indices)))
+        return kernels.principal_components(gram, 1)[:, 0].square().cpu()

@@ -1,0 +1,81 @@
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from raysim.defenses import kernels
+from raysim.defenses.base import Defense, Server, Verdict
+from raysim.defenses.batch import UpdateBatch
+from raysim.defenses.fedavg import FedAvg
+from raysim.defenses.nesting import Filter
+from raysim.defenses.tolerance import Tolerant
+
+
+class Krum(Tolerant):
+    """The one update that lies closest to its neighbours.
+
+    Score each update by the sum of its squared distances to the n − f − 2 nearest others, and take the
+    lowest. Only that client counts as accepted.
+
+    Paper: Blanchard et al., "Machine Learning with Adversaries: Byzantine Tolerant Gradient Descent".
+    Follows: zaixizhang/FLDetector.
+    Assumes: at most f attackers in the round, and n ≥ 2f + 3.
+    Departs: ties go to the lowest client id, and at least one neighbour counts. LPD-EPFL/byzfl counts one
+        neighbour more.
+
+    f: the attackers to tolerate. `auto` is 30% of the round, rounded down, or the most that n permits.
+    """
+
+    name = "krum"
+    spare = 3
+
+    def aggregate(self, batch: UpdateBatch, server: Server, state: None) -> Verdict:
+        scores = krum_scores(distances_within(batch), self.attackers(len(batch)))
+        chosen = batch.lowest(scores, 1)
+        return Verdict(batch.updates.select(chosen).dense()[0], chosen, {"krum": scores})
+
+
+class MultiKrum(Tolerant, Filter):
+    """The mean of the updates with the lowest Krum scores.
+
+    Score each update by the sum of its squared distances to the n − f − 2 nearest others, and keep the M
+    lowest. It drops n − M updates even when nobody attacks.
+
+    Paper: Blanchard et al., "Machine Learning with Adversaries: Byzantine Tolerant Gradient Descent".
+    Follows: zaixizhang/FLDetector and LPD-EPFL/byzfl.
+    Assumes: at most f attackers in the round, and n ≥ 2f + 3.
+    Departs: we score once, where some versions score again after each pick. Ties go to the lower client id.
+
+    f: the attackers to tolerate. `auto` is 30% of the round, rounded down, or the most that n permits.
+    keep: M. `auto` is n − f.
+    rule: aggregates the updates that are kept.
+    """
+
+    name = "multi-krum"
+    spare = 3
+    keep: int | Literal["auto"] = "auto"
+    rule: Defense = FedAvg(weights="uniform")
+
+    def check(self) -> None:
+        super().check()
+        self.require("keep", self.keep == "auto" or self.keep >= 1, "at least 1, or auto")
+
+    def _kept(self, updates: int) -> int:
+        return updates - self.attackers(updates) if self.keep == "auto" else min(self.keep, updates)
+
+    def screen(self, batch: UpdateBatch, server: Server) -> tuple[Tensor, dict[str, Tensor]]:
+        scores = krum_scores(distances_within(batch), self.attackers(len(batch)))
+        return batch.lowest(scores, self._kept(len(batch))), {"krum": scores}
+
+
+def distances_within(batch: UpdateBatch) -> Tensor:
+    """The squared distances between the updates, shape [n, n], on the CPU."""
+    return kernels.squared_distances(kernels.gram(batch.updates)).cpu()
+
+
+def krum_scores(squared_distances: Tensor, f: int) -> Tensor:
+    """Each row's sum over its n − f − 2 nearest others, or over the nearest one; shape [n], on the CPU."""
+    neighbours = max(len(squared_distances) - f - 2, 1)
+    ranked = np.sort(squared_distances.cpu().numpy())
+    return torch.from_numpy(ranked[:, 1 : neighbours + 1].sum(1))

@@ -1,0 +1,57 @@
+import torch
+from torch import Tensor
+
+from raysim.defenses import clustering, kernels
+from raysim.defenses.base import Defense, Server, Verdict
+from raysim.defenses.batch import UpdateBatch
+from raysim.defenses.clipping import bound_for
+from raysim.defenses.tolerance import portion
+
+
+class SignGuard(Defense):
+    """Keeps the updates with a usual norm and a usual mix of signs.
+
+    On a random run of coordinates take each update's shares of positive, zero and negative entries, each
+    divided by its largest value in the round. Cluster these by mean shift. Keep the largest cluster's
+    updates whose norm is near the median M, shorten them to M, and take their unweighted mean.
+
+    Paper: "Byzantine-robust Federated Learning through Collaborative Malicious Gradient Filtering".
+    Follows: JianXu95/SignGuard, its plain variant.
+    Assumes: an honest majority, and attacks that change the norm or the shares of signs.
+    Departs: a norm at either limit passes, so that a round of zeros does. Of equally large clusters the one
+        with the lowest client id counts.
+
+    lower: the least norm that passes, as a multiple of M.
+    upper: the greatest norm that passes, as a multiple of M.
+    fraction: the share of the coordinates whose signs count. They are neighbours, and often in one layer.
+    """
+
+    name = "signguard"
+    lower: float = 0.1
+    upper: float = 3.0
+    fraction: float = 0.1
+
+    def check(self) -> None:
+        self.require("lower", 0 <= self.lower < 1, "at least 0 and below 1")
+        self.require("upper", self.upper > 1, "above 1")
+        self.require("fraction", 0 < self.fraction <= 1, "above 0 and at most 1")
+
+    def aggregate(self, batch: UpdateBatch, server: Server, state: None) -> Verdict:
+        norms = kernels.norms(batch.updates).cpu()
+        median = bound_for(norms)
+        shares = self._sign_shares(batch, server)
+        labels = clustering.mean_shift((shares / (shares.amax(0) + 1e-8)).numpy(), cluster_all=False)
+        kept = torch.from_numpy(clustering.largest_cluster(labels, batch.clients.numpy()))
+        kept &= (self.lower * median <= norms) & (norms <= self.upper * median)
+        scores = {
+            "norm": norms,
+            "positive": shares[:, 0],
+            "negative": shares[:, 2],
+            "cluster": torch.from_numpy(labels),
+        }
+        return Verdict(kernels.clipped_mean(batch.updates, norms, median, kept) if kept.any() else None, kept, scores)
+
+    def _sign_shares(self, batch: UpdateBatch, server: Server) -> Tensor:
+        length = max(portion(self.fraction, batch.updates.width), 1)
+        start = int(server.rng("signguard coordinates").integers(batch.updates.width - length + 1))
+        return kernels.sign_shares(batch.updates.columns(slice(start, start + length))).cpu()
