@@ -4,21 +4,41 @@ They work on the batch's device, a tile at a time, so that temporaries stay smal
 larger than the GPU. None of them writes to the batch.
 """
 
-from raysim.defenses.kernels.ema import ema_prediction
-from raysim.defenses.kernels.geometry import gram, pairwise_cosine, principal_components
+from raysim.defenses.kernels.ema import ema_prediction, running_sums
+from raysim.defenses.kernels.geometry import (
+    gram,
+    pairwise_cosine,
+    principal_components,
+    shifted_gram,
+    squared_distances,
+)
 from raysim.defenses.kernels.matrix import BlockMatrix
-from raysim.defenses.kernels.order import median, rank_mean
-from raysim.defenses.kernels.sums import finite_rows, sign_sum, weighted_sum
+from raysim.defenses.kernels.order import manhattan_sums, mean_around_median, median, rank_mean
+from raysim.defenses.kernels.signs import sign_shares, sign_sum, top_sign_agreement
+from raysim.defenses.kernels.spectrum import low_frequencies
+from raysim.defenses.kernels.sums import clip_factors, clipped_mean, finite_rows, inner_products, norms, weighted_sum
 
 __all__ = [
     "BlockMatrix",
+    "clip_factors",
+    "clipped_mean",
     "ema_prediction",
     "finite_rows",
     "gram",
+    "inner_products",
+    "low_frequencies",
+    "manhattan_sums",
+    "mean_around_median",
     "median",
+    "norms",
     "pairwise_cosine",
     "principal_components",
     "rank_mean",
+    "running_sums",
+    "shifted_gram",
+    "sign_shares",
     "sign_sum",
+    "squared_distances",
+    "top_sign_agreement",
     "weighted_sum",
 ]
