@@ -1,16 +1,24 @@
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from raysim.attacks.base import Attack
-from raysim.attacks.steps import Attacker, DataStep, Samples, Step
+from raysim.attacks.goals import Goal
+from raysim.attacks.steps import Attacker, DataStep, Step
+from raysim.defenses.local_model import Samples
+
+Stamp = Callable[[Tensor], Tensor]
 
 
 class BadNets(Attack):
     """A backdoor: stamp the trigger on source-class images and relabel them as the target.
 
-    Gu et al., "BadNets: Identifying Vulnerabilities in the Machine Learning Model Supply Chain".
+    Paper: Gu et al., "BadNets: Identifying Vulnerabilities in the Machine Learning Model Supply Chain".
+    Follows: STAR-FL's protocol, with the trigger's pixels from the RLR authors' code.
+    Assumes: attackers hold source-class images. One that holds none trains honestly.
+    Departs: nothing known.
 
     poison_rate: the share of an attacker's source-class images that it poisons, drawn anew each round
         and never less than one image.
@@ -23,22 +31,38 @@ class BadNets(Attack):
         super().check()
         self.require("poison_rate", 0 < self.poison_rate <= 1, "above 0 and at most 1")
 
-    def can_attack(self, labels: Tensor) -> bool:
-        return bool(self.victims(labels).any())
-
     def steps(self) -> tuple[Step, ...]:
-        return (StampAndRelabel(self),)
+        return (StampAndRelabel(self, (self.trigger.stamp,)),)
 
 
 @dataclass(frozen=True)
 class StampAndRelabel(DataStep):
+    """Of several stamps, each poisoned image gets one at random."""
+
     attack: BadNets
+    stamps: tuple[Stamp, ...]
+
+    def can_poison(self, labels: Tensor) -> bool:
+        return bool(self.attack.victims(labels).any())
 
     def poison(self, samples: Samples, attacker: Attacker) -> Samples:
         images, labels = samples
-        victims = self.attack.victims(labels).nonzero().flatten()
-        count = max(1, round(self.attack.poison_rate * len(victims)))
-        chosen = victims[torch.from_numpy(attacker.rng.permutation(len(victims))[:count])]
-        images[chosen] = self.attack.trigger.stamp(images[chosen])
+        chosen = draw_share(self.attack.victims(labels), self.attack.poison_rate, attacker)
+        stamps = self.stamps_of(attacker)
+        for place, stamp in enumerate(stamps):
+            own = chosen[place :: len(stamps)]
+            images[own] = stamp(images[own])
         labels[chosen] = self.attack.target
         return samples
+
+    def stamps_of(self, attacker: Attacker) -> tuple[Stamp, ...]:
+        return self.stamps
+
+    def goals(self) -> tuple[Goal, ...]:
+        return tuple(Goal(self.attack.source, self.attack.target, stamp) for stamp in self.stamps)
+
+
+def draw_share(eligible: Tensor, share: float, attacker: Attacker) -> Tensor:
+    """The indices of a share of the samples in a mask, in random order; at least one if there is any."""
+    indices = eligible.nonzero().flatten()
+    return indices[torch.from_numpy(attacker.rng.permutation(len(indices))[: max(1, round(share * len(indices)))])]

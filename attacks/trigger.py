@@ -57,6 +57,20 @@ class Trigger(Settings):
         value = torch.tensor(self.value, dtype=images.dtype, device=images.device).view(-1, 1, 1)
         return torch.where(self.mask(*images.shape[-2:]).to(images.device), value, images)
 
+    def cut(self, count: int) -> list[Self]:
+        """Disjoint pieces that make up this trigger: a plus's arms, or else runs of pixels in reading order."""
+        box = self._box()
+        rows, columns = box.nonzero().T
+        if self.pattern is None and self.shape == "plus" and len(box) >= 3 and count <= 4:
+            middle = len(box) // 2
+            arms = torch.where(columns == middle, (rows > middle).long(), 2 + (columns > middle).long())
+            owners = arms // 2 if count == 2 else arms.clamp(max=count - 1)
+        else:
+            owners = torch.arange(len(rows)) * count // len(rows)
+        pieces = torch.zeros(count, *box.shape, dtype=torch.int64)
+        pieces[owners, rows, columns] = 1
+        return [replace(self, pattern="/".join("".join(map(str, row)) for row in p)) for p in pieces.tolist()]
+
     def _box(self) -> Tensor:
         if self.pattern is not None:
             return torch.tensor([[pixel == "1" for pixel in row] for row in self.pattern.split("/")])

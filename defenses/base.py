@@ -1,8 +1,8 @@
 """The one contract of a defense: an update batch in, a verdict out."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -11,6 +11,7 @@ from torch import Tensor
 from raysim.defenses import kernels
 from raysim.defenses.batch import UpdateBatch
 from raysim.defenses.layout import Layout
+from raysim.defenses.local_model import Workers, no_workers
 from raysim.defenses.settings import Component, section
 from raysim.defenses.streams import stream
 
@@ -26,6 +27,10 @@ class Server:
     rounds: int
     round: int = 0  # counts from 1; 0 before training
     seed: int = 0
+    image_shape: tuple[int, ...] = ()
+    classes: int = 0
+    local_steps: int = 1  # of a client with a shard of the mean size
+    workers: Workers = no_workers
 
     def rng(self, purpose: str) -> np.random.Generator:
         return stream(self.seed, purpose, self.round)
@@ -61,6 +66,26 @@ class Defense(Component):
     Defenses compose by nesting: a filter or a step rule holds its aggregation rule as a setting.
     """
 
+    outermost: ClassVar[bool] = False  # it needs the simulator's help, and so cannot be another's rule
+    bans: ClassVar[bool] = False
+
+    @property
+    def holdout_needed(self) -> int:
+        """How many samples the server must hold."""
+        return 0
+
+    @property
+    def ensemble_size(self) -> int:
+        """How many global models are trained, each by its own group of clients."""
+        return 1
+
+    def layers(self) -> Iterator["Defense"]:
+        """This defense, then those nested in it."""
+        yield self
+        for setting in vars(self).values():
+            if isinstance(setting, Defense):
+                yield from setting.layers()
+
     def init(self, server: Server) -> Any:
         """The state before the first round: None, a tensor, or dataclasses and tuples of these.
 
@@ -77,6 +102,13 @@ class Defense(Component):
         if isinstance(rule, Defense):
             with section("rule"):
                 rule.check_threat(share, per_round)
+
+    def broadcast(self, server: Server, state: Any) -> Tensor:
+        """The weights that go out to the clients; only an `outermost` defense is asked.
+
+        A resume may ask twice for one round, so write nothing to `state` that this reads.
+        """
+        return server.weights
 
     def aggregate(self, batch: UpdateBatch, server: Server, state: Any) -> Verdict:
         """Judge at least one finite update, cut to the trainable parameters. Change `state` in place."""

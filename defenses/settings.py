@@ -24,7 +24,7 @@ def section(key: str) -> Iterator[None]:
     try:
         yield
     except SettingError as error:
-        raise SettingError(f"{key}.{error.key}".rstrip("."), error.problem) from error.__cause__
+        raise type(error)(f"{key}.{error.key}".rstrip("."), error.problem) from error.__cause__
 
 
 @dataclass_transform(kw_only_default=True, frozen_default=True)

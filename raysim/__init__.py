@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from raysim.engine.local import local_ray
     from raysim.errors import RaysimError
     from raysim.results.result import Result, load
+    from raysim.sweeps.api import SweepResult, sweep
 
 # Imported on first use, because torch and Ray take seconds.
 _HOMES = {
@@ -17,22 +18,26 @@ _HOMES = {
     "RaysimError": "raysim.errors",
     "Result": "raysim.results.result",
     "SettingError": "raysim.defenses",
+    "SweepResult": "raysim.sweeps.api",
     "load": "raysim.results.result",
     "load_config": "raysim.config",
     "local_ray": "raysim.engine.local",
     "resume": "raysim.api",
     "run": "raysim.api",
+    "sweep": "raysim.sweeps.api",
 }
 __all__ = [
     "Config",
     "RaysimError",
     "Result",
     "SettingError",
+    "SweepResult",
     "load",
     "load_config",
     "local_ray",
     "resume",
     "run",
+    "sweep",
 ]
 
 

@@ -3,9 +3,13 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Annotated
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+if TYPE_CHECKING:
+    from raysim.sweeps.api import SweepResult
 
 app = typer.Typer(
     help="Simulate poisoning attacks and defenses in federated learning, on Ray.",
@@ -23,6 +27,13 @@ Out = Annotated[str | None, typer.Option(metavar="DIR", help="A new or empty fol
 Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Show no progress.")]
 
 
+class Style(StrEnum):
+    text = "text"
+    markdown = "markdown"
+    latex = "latex"
+    csv = "csv"
+
+
 @app.command()
 def run(
     source: Annotated[str, typer.Argument(metavar="PRESET|FILE.yaml", help="See raysim list for the presets.")],
@@ -38,19 +49,44 @@ def run(
 
 
 @app.command()
+def sweep(
+    source: Annotated[str, typer.Argument(metavar="PRESET|FILE.yaml", help="A run's config, or a sweep's.")],
+    overrides: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[KEY=A,B,C]...", help="Axes, such as defense=median,rlr seed=0..2, and settings."),
+    ] = None,
+    out: Annotated[
+        str | None, typer.Option(metavar="DIR", help="A new folder or an earlier sweep's. By default, one under runs/.")
+    ] = None,
+    style: Annotated[Style, typer.Option("--format", help="How to print the table.")] = Style.text,
+    quiet: Quiet = False,
+) -> None:
+    """Run a grid of experiments, or what is missing of it, and print its table."""
+    with _one_line_errors():
+        from raysim.sweeps import api
+
+        _show_sweep(api.sweep(source, *overrides or (), out=out, progress=not quiet), style)
+
+
+@app.command()
 def resume(
-    folder: Annotated[str, typer.Argument(metavar="DIR", help="The folder of an earlier run.")],
+    folder: Annotated[str, typer.Argument(metavar="DIR", help="The folder of an earlier run or sweep.")],
     overrides: Annotated[
         list[str] | None,
         typer.Argument(metavar="[KEY=VALUE]...", help="More rounds, or where to run, such as engine.actors=4."),
     ] = None,
     quiet: Quiet = False,
 ) -> None:
-    """Carry a run on from its last checkpoint."""
+    """Carry a run on from its last checkpoint, or finish a sweep."""
     with _one_line_errors():
         from raysim import api, display
+        from raysim.sweeps.api import resume_sweep
+        from raysim.sweeps.folder import SweepFolder
 
-        display.show_result(api.resume(folder, *overrides or (), progress=not quiet))
+        if SweepFolder(folder).holds_sweep():
+            _show_sweep(resume_sweep(folder, *overrides or (), progress=not quiet), Style.text)
+        else:
+            display.show_result(api.resume(folder, *overrides or (), progress=not quiet))
 
 
 @app.command("list")
@@ -74,6 +110,14 @@ def demo(out: Out = None) -> None:
         from raysim.demo import demo
 
         demo(out)
+
+
+def _show_sweep(result: "SweepResult", style: Style) -> None:
+    from raysim import display
+
+    display.show_sweep(result, style)
+    if any(cell.status == "failed" for cell in result.cells):
+        raise typer.Exit(1)
 
 
 @contextmanager

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from raysim.api import RUNS_FOLDER, run
 from raysim.display import say, show_comparison
-from raysim.engine.local import connected
+from raysim.engine.local import engine
 from raysim.results.folder import RunFolder
 from raysim.results.summary import TAIL_ROUNDS
 
@@ -20,7 +20,7 @@ def demo(out: str | None) -> None:
     folder.require_unused()
     say("Every third round, 6 of 20 clients stamp a small plus on their 5s and label them 7.")
     results = {}
-    with connected(None):
+    with engine(None):
         for label, (attack, defense) in RUNS.items():
             say(f"Running: {label}")
             path = Path(folder.path, f"{attack}-{defense}")

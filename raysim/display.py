@@ -1,6 +1,7 @@
 """Results and the catalogue, as tables on standard output."""
 
 import inspect
+import sys
 from collections.abc import Mapping
 from dataclasses import fields
 from pathlib import Path
@@ -16,6 +17,7 @@ from raysim.errors import RaysimError
 from raysim.progress import LIVE_METRICS, percent
 from raysim.results.result import Result
 from raysim.results.summary import TAIL_ROUNDS
+from raysim.sweeps.api import SweepResult
 
 DETECTION = {"DACC": "dacc", "FPR": "fpr", "FNR": "fnr"}
 
@@ -48,6 +50,26 @@ def show_comparison(results: Mapping[str, Result]) -> None:
     console.print(table)
 
 
+def show_sweep(result: SweepResult, style: str) -> None:
+    """The table goes to standard output, and remarks on it to standard error."""
+    if style == "text":
+        (heading, *rows), label_columns = result.summary.printed()
+        table = Table(*heading, box=box.SIMPLE_HEAD)
+        for column in table.columns[label_columns:]:
+            column.justify = "right"
+        for row in rows:
+            table.add_row(*row)
+        # Never cut figures to fit a narrow terminal or a pipe.
+        Console(markup=False, highlight=False, emoji=False, width=10_000).print(table)
+    else:
+        print(getattr(result, style)(), end="")
+    for cell in result.cells:
+        if cell.status != "done":
+            labels = ", ".join(f"{axis}={label}" for axis, label in cell.labels.items())
+            print(f"{cell.status}: {labels}: {cell.message}", file=sys.stderr)
+    print(f"Results are in {result.folder}", file=sys.stderr)
+
+
 def show_catalog() -> None:
     listing = {"Presets": {name: _first_comment(file) for name, file in presets().items()}}
     for family, members in CATALOG.items():
@@ -77,7 +99,8 @@ def show_entry(name: str) -> None:
         for cls in explained:
             if cls is member or (fields(cls) and "name" not in vars(cls)):
                 say(f"{_description(cls)}\n")
-        say(dump_yaml(to_tree(member())).rstrip())
+        defaults = {field.name: to_tree(field.default) for field in fields(member)}
+        say(dump_yaml({"name": name} | defaults).rstrip())
     else:
         raise RaysimError(f"nothing is called {name!r}; {nearest(name, [*presets(), *members])}")
 

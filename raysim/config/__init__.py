@@ -2,7 +2,7 @@
 
 from raysim.config.schema import CATALOG, Config, Engine
 from raysim.config.sources import Override, Source, load_config, presets
-from raysim.config.typed import section, to_tree
+from raysim.config.typed import to_tree
 from raysim.config.yaml_text import dump_yaml
 
 __all__ = [
@@ -14,6 +14,5 @@ __all__ = [
     "dump_yaml",
     "load_config",
     "presets",
-    "section",
     "to_tree",
 ]

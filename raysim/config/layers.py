@@ -1,12 +1,11 @@
 """A config is a stack of layers: a preset or a file, then overrides. This merges them into one tree."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import fields
 from itertools import islice
 from os import PathLike, fspath
 from typing import Any
 
-from raysim.attacks import Attack
+from raysim.attacks import THREAT_MODEL
 from raysim.config.typed import canonical_name, to_tree
 from raysim.config.yaml_text import DEEPEST_NESTING, parse_yaml
 from raysim.defenses import SettingError
@@ -18,7 +17,7 @@ Layer = dict[Keys, Any]
 
 MOST_SETTINGS = 1000
 ATTACK = ("attack",)
-THREAT_MODEL = {field.name for field in fields(Attack)}
+NESTED_ATTACKS = ("parts", "groups")
 
 
 def layer_from(overrides: Mapping[str, Any] | str) -> Layer:
@@ -34,6 +33,11 @@ def layer_from(overrides: Mapping[str, Any] | str) -> Layer:
         if not isinstance(value, Mapping):
             layer[path] = value
     return layer
+
+
+def dotted(layer: Layer) -> dict[str, Any]:
+    """The mapping that gives this layer."""
+    return {".".join(path): value for path, value in layer.items()}
 
 
 def apply(tree: Tree, layer: Layer) -> None:
@@ -54,7 +58,7 @@ def apply(tree: Tree, layer: Layer) -> None:
 
 
 def _reset(component: Tree, path: Keys) -> None:
-    for key in set(component) - (THREAT_MODEL if path == ATTACK else set()):
+    for key in set(component) - set(THREAT_MODEL if path == ATTACK else ()):
         del component[key]
 
 
@@ -70,8 +74,24 @@ def _leaves(path: Keys, value: Any) -> Iterator[tuple[Keys, Any]]:
     if len(path) > DEEPEST_NESTING:
         raise SettingError(path[0], f"nests deeper than {DEEPEST_NESTING} levels, the limit for a config")
     value = to_tree(value)
+    if path[:1] == ATTACK and (path == ATTACK or path[-1] == "name" or path[-1].isdigit()) and "+" in _text(value):
+        value = {"name": "combined", "parts": value.split("+")}
+        path = path[:-1] if path[-1] == "name" else path
+    if path[:1] == ATTACK and path[-1] in NESTED_ATTACKS and isinstance(value, list):
+        yield path, []  # in place of an earlier list; its items follow, so that an override can name one
+        value = {str(index): item for index, item in enumerate(value)}
+        if not value:
+            return
     if not isinstance(value, Mapping) or not value:  # an empty section counts towards the limit too
         yield path, fspath(value) if isinstance(value, PathLike) else value
         return
     for key, item in value.items():
-        yield from _leaves((*path, *str(key).strip().lower().replace("-", "_").split(".")), item)
+        yield from _leaves((*path, *canonical_key(key).split(".")), item)
+
+
+def canonical_key(key: object) -> str:
+    return str(key).strip().lower().replace("-", "_")
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else ""

@@ -1,18 +1,22 @@
 """Every setting of a run."""
 
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from typing import Literal
 
 from raysim.attacks import ATTACKS, Attack, NoAttack
+from raysim.contribution import CONTRIBUTIONS, Contribution, NoContribution
 from raysim.data import DATASETS, IID, PARTITIONS, Dataset, Digits, Partition
 from raysim.defenses import DEFENSES, Defense, FedAvg, SettingError
-from raysim.defenses.settings import Component, Settings
+from raysim.defenses.settings import Component, Settings, section
 from raysim.models import MLP, MODELS, Model
+from raysim.oracle import Oracle
 from raysim.training.sgd import Training
 
 CATALOG: dict[type[Component], Sequence[type[Component]]] = {
-    Defense: DEFENSES,
+    Defense: [*DEFENSES, Oracle],
     Attack: ATTACKS,
+    Contribution: CONTRIBUTIONS,
     Model: MODELS,
     Dataset: DATASETS,
     Partition: PARTITIONS,
@@ -21,14 +25,19 @@ SMALLEST_SHARE = 1e-4  # of a GPU or a core; Ray counts in these steps
 
 
 class Clients(Settings):
-    """`per_round` of `count` clients are drawn each round; null draws all."""
+    """`per_round` of `count` clients are drawn each round; null draws all.
+
+    The share of a client's labels that is wrong rises evenly with its id, from 0 to `label_noise`.
+    """
 
     count: int = 20
     per_round: int | None = None
+    label_noise: float = 0.0
 
     def check(self) -> None:
         self.require("count", self.count >= 1, "at least 1")
         self.require("per_round", 1 <= self.drawn <= self.count, f"from 1 to clients.count, {self.count}")
+        self.require("label_noise", 0 <= self.label_noise <= 1, "from 0 to 1")
 
     @property
     def drawn(self) -> int:
@@ -63,6 +72,7 @@ class Config(Settings):
     rounds: int = 30
     eval_every: int = 1
     checkpoint_seconds: float = 60.0
+    trace_memory: bool = False
     data: Dataset = Digits()
     partition: Partition = IID()
     model: Model = MLP()
@@ -70,6 +80,7 @@ class Config(Settings):
     train: Training = Training()
     attack: Attack = NoAttack()
     defense: Defense = FedAvg()
+    contribution: Contribution = NoContribution()
     engine: Engine = Engine()
 
     def check(self) -> None:
@@ -77,16 +88,69 @@ class Config(Settings):
         self.require("rounds", self.rounds >= 1, "at least 1")
         self.require("eval_every", self.eval_every >= 0, "at least 0")
         self.require("checkpoint_seconds", self.checkpoint_seconds >= 0, "at least 0")
-        attack = self.attack
-        if not attack.steps() or attack.fraction == 0:
+        self._check_attack()
+        for depth, layer in enumerate(self.defense.layers()):
+            if depth and layer.outermost:
+                raise SettingError("defense", f"{layer.name} cannot be the rule of another defense")
+        groups = self.defense.ensemble_size
+        if groups > self.population:
+            raise SettingError("defense.groups", f"must be at most the {self.population} clients, not {groups}")
+        with section("defense"):
+            self.defense.check_threat(self.attackers / self.population, self.group_round_size)
+        with section("contribution"):
+            self.contribution.check_round_size(self.round_size)
+
+    def _check_attack(self) -> None:
+        parties = self.attack.parties()
+        if self.attack.fraction == 0:
             return
-        if attack.first_round > self.rounds:
-            problem = f"{attack.name} would first strike in round {attack.first_round}, after the last, {self.rounds}"
-            raise SettingError("attack.every" if attack.start is None else "attack.start", problem)
-        if self.attackers == 0:
-            raise SettingError("attack.fraction", f"{attack.fraction} of {self.clients.count} clients is nobody")
+        for index, (party, size) in enumerate(zip(parties, self.party_sizes, strict=True)):
+            with section("attack" if len(parties) == 1 else f"attack.groups.{index}"):
+                if party.first_round > self.rounds:
+                    problem = f"would first strike in round {party.first_round}, after the last, {self.rounds}"
+                    raise SettingError("every" if party.start is None else "start", f"{party.label} {problem}")
+                share = f"{self.attack.fraction} of {self.clients.count} clients"
+                if size == 0:
+                    raise SettingError("fraction", f"{share} {'is' if len(parties) == 1 else 'leaves it'} nobody")
+                if size < party.fewest_attackers:
+                    problem = f"{party.label} needs {party.fewest_attackers} attackers, and {share} gives it {size}"
+                    raise SettingError("fraction", problem)
+                party.require("forced", party.forced <= size, f"at most the {size} attackers")
+                if party.fake and party.trains:
+                    needs = "with partial knowledge " * party.needs_own_honest_updates
+                    raise SettingError("fake", f"{party.label} {needs}trains on data, which fake clients lack")
+        if sum(party.forced for party in parties) > self.round_size:
+            raise SettingError("attack.forced", f"asks for more than the {self.round_size} places of a round")
 
     @property
     def attackers(self) -> int:
         """How many clients are malicious: the nearest whole number, halves rounded up."""
-        return int(self.attack.fraction * self.clients.count + 0.5 + 1e-9) if self.attack.steps() else 0
+        attack = self.attack
+        if not attack.parties():
+            return 0
+        return _nearest_whole(attack.fraction * self.clients.count / (1 - attack.fraction if attack.fake else 1))
+
+    @property
+    def party_sizes(self) -> list[int]:
+        """How many attackers each group has."""
+        fractions = [party.fraction for party in self.attack.parties()]
+        ends = [_nearest_whole(self.attackers * end / (sum(fractions) or 1)) for end in accumulate(fractions)]
+        return [end - start for start, end in pairwise([0, *ends])]
+
+    @property
+    def population(self) -> int:
+        """All clients, fake ones included."""
+        return self.clients.count + self.attack.fake * self.attackers
+
+    @property
+    def round_size(self) -> int:
+        return self.population if self.clients.per_round is None else self.clients.per_round
+
+    @property
+    def group_round_size(self) -> int:
+        """The updates that one global model gets in a round, on average."""
+        return max(1, self.round_size // self.defense.ensemble_size)
+
+
+def _nearest_whole(number: float) -> int:
+    return int(number + 0.5 + 1e-9)

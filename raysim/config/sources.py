@@ -1,13 +1,15 @@
 """Presets, files and mappings, read into a checked config."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from raysim.config.layers import Layer, Tree, apply, layer_from
+from raysim.config.layers import Layer, Tree, apply, canonical_key, layer_from
 from raysim.config.schema import Config
-from raysim.config.typed import canonical_name, from_tree, nearest
+from raysim.config.typed import canonical_name, from_tree, nearest, to_tree
 from raysim.config.yaml_text import LARGEST_BYTES, parse_yaml
 from raysim.defenses import SettingError
 from raysim.errors import RaysimError
@@ -18,6 +20,25 @@ Override = str | Mapping[str, Any]
 PRESET_FOLDER = Path(__file__).parent.parent / "presets"
 
 
+@dataclass(frozen=True)
+class Stack:
+    """What a source says, together with the presets that it extends."""
+
+    layers: tuple[Layer, ...]
+    sweep: dict[str, Any]  # its `sweep` section, as written
+
+    def config(self, *overrides: Layer) -> Config:
+        return from_tree(Config, self.tree(*overrides))
+
+    def tree(self, *overrides: Layer) -> Tree:
+        """The overrides count as one layer, so that picking a component resets none of them."""
+        tree: Tree = {}
+        for layer in (*self.layers, {path: value for given in overrides for path, value in given.items()}):
+            apply(tree, layer)
+        return tree
+
+
+@cache
 def presets() -> dict[str, Path]:
     files = PRESET_FOLDER.rglob("*.yaml")
     return dict(sorted((file.relative_to(PRESET_FOLDER).with_suffix("").as_posix(), file) for file in files))
@@ -29,20 +50,36 @@ def load_config(source: Source | None = None, /, *overrides: Override, **setting
     >>> load_config("star-fl/fmnist", "train.lr=0.05", {"attack.every": 1}, defense="median").defense
     Median()
     """
-    tree = _read(source or {})
-    apply(tree, {path: value for given in (*overrides, settings) for path, value in layer_from(given).items()})
-    return from_tree(Config, tree)
+    stack = read_stack(source)
+    if stack.sweep:
+        raise RaysimError(f"{'this config' if isinstance(source, Mapping) else source} is a sweep; use raysim sweep")
+    return stack.config(*map(layer_from, (*overrides, settings)))
 
 
-def _read(source: Source) -> Tree:
-    layer = layer_from(source) if isinstance(source, Mapping | Config) else _read_file(_locate(source))  # type: ignore[arg-type]
-    tree: Tree = {}
-    if (base := layer.pop(("extends",), None)) is not None:
-        if (name := canonical_name(base)) not in presets():
-            raise SettingError("extends", f"no preset is called {name!r}; {nearest(name, presets())}")
-        tree = _read(presets()[name])
-    apply(tree, layer)
-    return tree
+def read_stack(source: Source | None) -> Stack:
+    if isinstance(source, Config):
+        return Stack((layer_from(to_tree(source)),), {})
+    tree = source if isinstance(source, Mapping) else {} if source is None else _read_file(_locate(source))
+    layer = layer_from({key: value for key, value in tree.items() if canonical_key(key) != "sweep"})
+    own = next((value for key, value in tree.items() if canonical_key(key) == "sweep"), None) or {}
+    if not isinstance(own, Mapping):
+        raise SettingError("sweep", "must hold settings, such as `grid: {seed: [0, 1, 2]}`")
+    names = layer.pop(("extends",), None) or []
+    bases = [_read_preset(name) for name in (names if isinstance(names, list) else [names])]
+    # A preset that two bases extend counts once, where it first stands, so that it undoes neither.
+    inherited: list[Layer] = []
+    for base in bases:
+        inherited += [layer for layer in base.layers if layer not in inherited]
+    return Stack(
+        (*inherited, layer),
+        {canonical_key(key): value for part in (*(base.sweep for base in bases), own) for key, value in part.items()},
+    )
+
+
+def _read_preset(given: object) -> Stack:
+    if (name := canonical_name(given)) not in presets():
+        raise SettingError("extends", f"no preset is called {name!r}; {nearest(name, presets())}")
+    return read_stack(name)
 
 
 def _locate(source: str | PathLike[str]) -> Path:
@@ -56,9 +93,9 @@ def _locate(source: str | PathLike[str]) -> Path:
     return path
 
 
-def _read_file(path: Path) -> Layer:
+def _read_file(path: Path) -> Tree:
     with path.open("rb") as file:
         tree = parse_yaml(file.read(LARGEST_BYTES + 1), str(path))
     if not isinstance(tree, dict):
         raise RaysimError(f"{path} holds no settings; it needs lines such as `rounds: 30`")
-    return layer_from(tree)
+    return tree

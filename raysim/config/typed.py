@@ -2,8 +2,8 @@
 
 import difflib
 import reprlib
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import MISSING, fields
 from functools import cache
 from types import NoneType, UnionType
@@ -11,12 +11,18 @@ from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
+from raysim.attacks import THREAT_MODEL, Attack
 from raysim.config.schema import CATALOG
-from raysim.defenses.settings import Component, SettingError, Settings
+from raysim.defenses.settings import Component, SettingError, Settings, section
 
 S = TypeVar("S", bound=Settings)
 
+ATTACKS = tuple[Attack, ...]
 TYPE_NAMES = {int: "a whole number", float: "a number", bool: "true or false", str: "text", NoneType: "null"}
+
+
+class UnreadableSetting(SettingError):
+    """A key, a name or a type that does not exist, as opposed to values that cannot work together."""
 
 
 def canonical_name(name: object) -> str:
@@ -30,28 +36,23 @@ def nearest(word: str, choices: Iterable[str]) -> str:
     return f"did you mean {close[0]}?" if close else f"the choices are {', '.join(choices) or 'none'}"
 
 
-@contextmanager
-def section(key: str) -> Iterator[None]:
-    """Complete the keys of errors raised within a section."""
-    try:
-        yield
-    except SettingError as error:
-        raise SettingError(f"{key}.{error.key}".rstrip("."), error.problem) from error.__cause__
-
-
 def from_tree(cls: type[S], tree: dict[str, Any]) -> S:
     hints = get_type_hints(cls)
     defaults = {field.name: field.default for field in fields(cls)}
     values = {}
-    for key, value in tree.items():
+    for key, value in sorted(tree.items(), key=lambda item: hints.get(item[0]) == ATTACKS):
         with section(key):
             if key not in defaults:
                 owner = f" of {cls.name}" if issubclass(cls, Component) else ""
-                raise SettingError("", f"no such setting{owner}; {nearest(key, defaults)}")
-            values[key] = _convert(hints[key], value, defaults[key])
+                raise UnreadableSetting("", f"no such setting{owner}; {nearest(key, defaults)}")
+            if hints[key] == ATTACKS:
+                threat_model = {name: tree[name] for name in THREAT_MODEL if name in tree}
+                values[key] = _nested_attacks(value, threat_model)
+            else:
+                values[key] = _convert(hints[key], value, defaults[key])
     for key, default in defaults.items():
         if default is MISSING and key not in values:
-            raise SettingError(key, "must be set")
+            raise UnreadableSetting(key, "must be set")
     return cls(**values)
 
 
@@ -61,17 +62,37 @@ def to_tree(value: Any) -> Any:
     if not isinstance(value, Settings):
         return value
     named = {"name": value.name} if isinstance(value, Component) else {}
-    return named | {field.name: to_tree(getattr(value, field.name)) for field in fields(value)}
+    tree: dict[str, Any] = named | {field.name: to_tree(getattr(value, field.name)) for field in fields(value)}
+    for key in (field.name for field in fields(value) if field.type == ATTACKS):
+        # What a nested attack shares with its owner is left out, so that it follows a later override.
+        tree[key] = [{k: v for k, v in item.items() if k not in THREAT_MODEL or v != tree[k]} for item in tree[key]]
+    return tree
+
+
+def _nested_attacks(items: Any, threat_model: dict[str, Any]) -> tuple[Attack, ...]:
+    if not isinstance(items, list | dict) or (isinstance(items, dict) and not all(map(str.isdigit, items))):
+        raise UnreadableSetting("", f"must be a list of attacks, such as [dba, label-flip], not {reprlib.repr(items)}")
+    attacks = []
+    for index, item in items.items() if isinstance(items, dict) else enumerate(items):
+        own = item if isinstance(item, dict) else {"name": item}
+        tree = threat_model | own
+        if isinstance(own.get("trigger"), dict):
+            tree["trigger"] = threat_model.get("trigger", {}) | own["trigger"]
+        with section(str(index)):
+            attacks.append(_convert(Attack, tree, None))
+    return tuple(attacks)
 
 
 def _convert(hint: Any, value: Any, default: Any) -> Any:
+    if get_origin(hint) is UnionType and get_args(hint)[0] in CATALOG:  # a component, or null
+        return None if value is None else _convert(get_args(hint)[0], value, default)
     if hint in CATALOG:
         settings = dict(value) if isinstance(value, dict) else {"name": value}
         return from_tree(_pick(hint, settings.pop("name", getattr(default, "name", None))), settings)
     if isinstance(hint, type) and issubclass(hint, Settings):
         if not isinstance(value, dict):
             keys = ", ".join(field.name for field in fields(hint))
-            raise SettingError("", f"must hold settings ({keys}), not {reprlib.repr(value)}")
+            raise UnreadableSetting("", f"must hold settings ({keys}), not {reprlib.repr(value)}")
         return from_tree(hint, value)
     return _leaf(hint, value)
 
@@ -79,10 +100,10 @@ def _convert(hint: Any, value: Any, default: Any) -> Any:
 def _pick(family: type[Component], name: object) -> type[Component]:
     members = {member.name: member for member in CATALOG[family]}
     if not isinstance(name, str):
-        raise SettingError("", f"needs a name; {nearest('', members)}")
+        raise UnreadableSetting("", f"needs a name; {nearest('', members)}")
     if canonical_name(name) not in members:
         hint = nearest(canonical_name(name), members)
-        raise SettingError("", f"no {family.__name__.lower()} is called {reprlib.repr(name)}; {hint}")
+        raise UnreadableSetting("", f"no {family.__name__.lower()} is called {reprlib.repr(name)}; {hint}")
     return members[canonical_name(name)]
 
 
@@ -93,7 +114,7 @@ def _leaf(hint: Any, value: Any) -> Any:
     for reading in readings:
         with suppress(ValidationError):
             return _adapter(hint).validate_python(reading)
-    raise SettingError("", f"must be {_describe(hint)}, not {reprlib.repr(value)}")
+    raise UnreadableSetting("", f"must be {_describe(hint)}, not {reprlib.repr(value)}")
 
 
 @cache

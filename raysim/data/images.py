@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,9 +42,15 @@ class Images:
 
 
 class Dataset(Component):
-    """path: a folder or an archive that holds the dataset's files."""
+    """Where a run's images come from.
+
+    path: a folder or an archive that holds the dataset's files.
+    holdout: training samples that go to the server, before the clients get theirs. `auto` is what the defense
+        and the contribution measure need; give a number to compare methods on the same shards.
+    """
 
     path: str | None = None
+    holdout: int | Literal["auto"] = "auto"
 
     def load(self) -> Images:
         raise NotImplementedError

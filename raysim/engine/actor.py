@@ -3,15 +3,17 @@
 import ctypes
 import os
 import platform
+import time
 from typing import Any
 
 import ray
 import torch
 
 from raysim.engine.local import USER_HOME
-from raysim.training.host import Host, Workload
+from raysim.training.host import Host, ResidentData
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+MOST_RUNS = 8  # that an actor keeps ready at once
 
 
 class ClientActor:
@@ -20,7 +22,8 @@ class ClientActor:
     def __init__(self, threads: int) -> None:
         self._gpus = ray.get_gpu_ids()
         self._device = torch.device("cuda" if self._gpus and torch.cuda.is_available() else "cpu")
-        self._loaded: tuple[Any, Host] | None = None
+        self._data: tuple[bytes, ResidentData] | None = None
+        self._hosts: dict[bytes, Host] = {}  # the one used last comes last
         if USER_HOME in os.environ:
             os.environ["HOME"] = os.environ[USER_HOME]
         torch.set_num_threads(threads)
@@ -39,11 +42,21 @@ class ClientActor:
             "gpus": held.get("GPU", 0),
         }
 
-    def work(self, workload: "list[ray.ObjectRef[Workload]]", weights: Any, task: Any) -> Any:
-        """`workload` comes in a list, so that Ray leaves it in the store unless it is new to this actor."""
-        if self._loaded is None or self._loaded[0] != workload[0].binary():
-            self._loaded = workload[0].binary(), Host(ray.get(workload[0]), self._device)
-        return self._loaded[1].perform(task, weights)
+    def work(self, run: list[Any], shared: Any, task: Any) -> tuple[Any, float]:
+        """The result, and its seconds. `run` is a list, so that Ray leaves its parts in the store until needed."""
+        started = time.perf_counter()
+        return self._host(*run).perform(task, shared), time.perf_counter() - started
+
+    def _host(self, data: Any, workload: Any) -> Host:
+        if self._data is None or self._data[0] != data.binary():
+            self._hosts.clear()
+            self._data = None  # frees the card before the next dataset goes there
+            self._data = data.binary(), ResidentData.of(ray.get(data), self._device)
+        host = self._hosts.pop(workload.binary(), None) or Host(ray.get(workload), self._data[1])
+        self._hosts[workload.binary()] = host
+        if len(self._hosts) > MOST_RUNS:
+            del self._hosts[next(iter(self._hosts))]
+        return host
 
 
 def _keep_freed_memory() -> None:

@@ -17,7 +17,7 @@ from ray._private import ray_constants
 from ray._private.utils import get_num_cpus
 
 from raysim.defenses import SettingError
-from raysim.interrupts import deferred_interrupts
+from raysim.interrupts import deferred_interrupts, terminate_like_ctrl_c
 
 # Ray's sockets lie 70 characters below its folder, and a socket's path is limited to about 104.
 LONGEST_TEMP_PATH = 16
@@ -71,7 +71,14 @@ def local_ray(**options: Any) -> Iterator[None]:
 
 
 @contextmanager
-def driver_within_its_cores() -> Iterator[None]:
+def engine(address: str | None) -> Iterator[None]:
+    """All that a driver needs around its runs."""
+    with terminate_like_ctrl_c(), _driver_within_its_cores(), _connected(address):
+        yield
+
+
+@contextmanager
+def _driver_within_its_cores() -> Iterator[None]:
     """Torch sizes its thread pool by the host, which a container may not be allowed to fill."""
     threads = torch.get_num_threads()
     torch.set_num_threads(min(threads, usable_cores()))
@@ -82,7 +89,7 @@ def driver_within_its_cores() -> Iterator[None]:
 
 
 @contextmanager
-def connected(address: str | None) -> Iterator[None]:
+def _connected(address: str | None) -> Iterator[None]:
     """The Ray that this process is already connected to, else the one at `address`, else a private one."""
     if ray.is_initialized():
         yield

@@ -31,12 +31,13 @@ class Placement:
     per_client: bool
 
 
-def place(config: Config, hardware: Hardware, client_floats: int | None) -> Placement:
+def place(config: Config, hardware: Hardware, client_floats: int | None, runs: int = 1) -> Placement:
     """Resolve `config.engine`. `client_floats` is a client's working set; None if the model is not fusable.
 
     Cohort and threads affect rounding, so they follow from the hardware and never from the number of actors.
+    `runs` is how many such runs share the actors.
     """
-    engine, drawn = config.engine, config.clients.drawn
+    engine, drawn = config.engine, min(config.round_size, config.clients.count)
     gpus = 0 if engine.gpus_per_actor == 0 else hardware.gpus
     slots = max(gpus, min(hardware.cores, gpus * ACTORS_PER_GPU)) if gpus else hardware.cores
 
@@ -54,7 +55,7 @@ def place(config: Config, hardware: Hardware, client_floats: int | None) -> Plac
     if engine.actors == "per-client":
         actors = config.clients.count
     elif engine.actors == "auto":
-        actors = max(1, min(busy, _room(engine.gpus_per_actor, gpus) or hardware.cores // threads))
+        actors = max(1, min(busy * runs, _room(engine.gpus_per_actor, gpus) or hardware.cores // threads))
     else:
         actors = engine.actors
     if actors * ACTOR_BYTES > hardware.memory:

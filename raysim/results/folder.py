@@ -35,14 +35,45 @@ MANIFEST, CONFIG, SUMMARY, MODEL, LOCK = (
 )
 
 
-class RunFolder:
-    """`run.json` is written last and names the checkpoint that counts, so a torn write loses nothing."""
+class Folder:
+    """What the folders of runs and of sweeps share."""
 
     def __init__(self, path: str | PathLike[str]) -> None:
         if "://" in str(path):
-            raise RaysimError(f"{path} is a URI; a run folder is a path on this machine")
+            raise RaysimError(f"{path} is a URI; results go to a path on this machine")
         self.path = Path(path).expanduser()
         self._store = Store(self.path)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        try:
+            held = FileLock(self.path / LOCK).acquire(blocking=False)
+        except Timeout:
+            raise RaysimError(f"another process is writing to {self.path}") from None
+        with held:
+            yield
+
+    def _require_empty(self, but: str = LOCK) -> None:
+        if self.path.exists() and (self.path.is_file() or any(f.name not in (LOCK, but) for f in self.path.iterdir())):
+            raise RaysimError(f"{self.path} exists and is not an empty folder; choose another")
+
+    def _read_manifest(self, name: str) -> dict[str, Any]:
+        with self._reading(name):
+            manifest = json.loads(self._store.read(name))
+            if manifest["format"] > FORMAT:
+                raise RaysimError(f"{self.path} has format {manifest['format']}; upgrade raysim to open it")
+        return manifest
+
+    @contextmanager
+    def _reading(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, EOFError, ValueError, KeyError, BadZipFile, safetensors.SafetensorError) as error:
+            raise RaysimError(f"{self.path / name} is missing or damaged: {error}") from error
+
+
+class RunFolder(Folder):
+    """`run.json` is written last and names the checkpoint that counts, so a torn write loses nothing."""
 
     @classmethod
     def fresh(cls, parent: Path, label: str) -> Self:
@@ -57,24 +88,23 @@ class RunFolder:
                 continue
         return cls(path)
 
-    def require_unused(self) -> None:
-        if self._store.exists(MANIFEST):
-            raise RaysimError(f"{self.path} already holds a run; choose another folder, or use raysim resume")
-        if self.path.exists() and (self.path.is_file() or any(file.name != LOCK for file in self.path.iterdir())):
-            raise RaysimError(f"{self.path} exists and is not an empty folder; choose another")
+    def holds_run(self) -> bool:
+        return self._store.exists(MANIFEST)
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        try:
-            held = FileLock(self.path / LOCK).acquire(blocking=False)
-        except Timeout:
-            raise RaysimError(f"another process is writing to {self.path}") from None
-        with held:
-            yield
+    def clear_torn_start(self) -> None:
+        """In a folder that raysim named itself, remove what a run left that was killed before it had a manifest."""
+        if not self.holds_run():
+            for name in (CONFIG, f"{CONFIG}.partial", f"{MANIFEST}.partial"):
+                self._store.delete(name)
+
+    def require_unused(self) -> None:
+        if self.holds_run():
+            raise RaysimError(f"{self.path} already holds a run; choose another folder, or use raysim resume")
+        self._require_empty()
 
     def start(self, config: Config, data: Images) -> None:
         self.require_unused()
-        self.save_config(config)
+        self._save_config(config)
         described = {
             "sha256": data.sha256(),
             "image_shape": data.image_shape,
@@ -83,18 +113,14 @@ class RunFolder:
         self._write_json(MANIFEST, {"format": FORMAT, "data": described, "round": 0, "checkpoint": None})
 
     def manifest(self) -> dict[str, Any]:
-        if not self._store.exists(MANIFEST):
+        if not self.holds_run():
             raise RaysimError(f"{self.path} is not a run folder: it has no {MANIFEST}")
-        with self._reading(MANIFEST):
-            manifest = json.loads(self._store.read(MANIFEST))
-            if manifest["format"] > FORMAT:
-                raise RaysimError(f"{self.path} has format {manifest['format']}; upgrade raysim to open it")
-        return manifest
+        return self._read_manifest(MANIFEST)
 
     def config(self) -> Config:
         return load_config(self.path / CONFIG)
 
-    def save_config(self, config: Config) -> None:
+    def _save_config(self, config: Config) -> None:
         self._store.write(CONFIG, dump_yaml(to_tree(config)).encode())
 
     def save_checkpoint(self, state: Any, tables: Tables) -> None:
@@ -130,9 +156,10 @@ class RunFolder:
         self._store.write(MODEL, safetensors.torch.save(model))
         self._write_json(SUMMARY, summary)
 
-    def reopen(self) -> None:
-        """Mark a finished run as unfinished, before it gets more rounds."""
+    def reopen(self, config: Config) -> None:
+        """Mark a run as unfinished, before it gets more rounds."""
         self._store.delete(SUMMARY)
+        self._save_config(config)
 
     def summary(self) -> dict[str, Any] | None:
         """None until the run has finished."""
@@ -150,10 +177,3 @@ class RunFolder:
 
     def _write_json(self, name: str, content: dict[str, Any]) -> None:
         self._store.write(name, f"{json.dumps(content, indent=2)}\n".encode())
-
-    @contextmanager
-    def _reading(self, name: str) -> Iterator[None]:
-        try:
-            yield
-        except (OSError, EOFError, ValueError, KeyError, BadZipFile, safetensors.SafetensorError) as error:
-            raise RaysimError(f"{self.path / name} is missing or damaged: {error}") from error

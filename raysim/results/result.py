@@ -1,5 +1,6 @@
 """A finished run, as users get it."""
 
+import copy
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
@@ -9,6 +10,7 @@ import pyarrow as pa
 from torch import nn
 
 from raysim.config import Config
+from raysim.ensemble import Ensemble
 from raysim.errors import RaysimError
 from raysim.results.folder import RunFolder
 
@@ -26,6 +28,8 @@ class Result:
         folder = RunFolder(self.folder)
         data = folder.manifest()["data"]
         module = self.config.model.initial(tuple(data["image_shape"]), len(data["class_names"]), self.config.seed)
+        if (models := self.config.defense.ensemble_size) > 1:
+            module = Ensemble(copy.deepcopy(module) for _ in range(models))
         module.load_state_dict(folder.model())
         return module.eval()
 

@@ -22,6 +22,10 @@ def restore_snapshot(state: Any, file: IO[bytes]) -> None:
             tensor.resize_(stored.shape).copy_(stored)
 
 
+def snapshot_bytes(state: Any) -> int:
+    return sum(tensor.nbytes for _, tensor in _tensors(state, "state"))
+
+
 def _tensors(state: Any, path: str) -> Iterator[tuple[str, Tensor]]:
     if isinstance(state, Tensor):
         yield path, state

@@ -22,29 +22,65 @@ PACKAGES = ("raysim", "torch", "ray", "numpy", "scipy", "scikit-learn")
 
 
 def round_figures(rounds: Sequence[dict[str, Any]]) -> dict[str, Any]:
-    seconds = [row["seconds"] for row in rounds]
     tails = {name: [row[name] for row in rounds[-TAIL_ROUNDS:] if row.get(name) is not None] for name in METRICS}
     return {
         "rounds": len(rounds),
         **{name: rounds[-1][name] for name in METRICS},
         **{f"{name}_last{TAIL_ROUNDS}": fmean(tail) if tail else None for name, tail in tails.items()},
+        **{name: rounds[-1][name] for name in ("asr_by_trigger", "certified_accuracy") if name in rounds[-1]},
         "skipped_rounds": sum(row["skipped"] for row in rounds),
         "invalid_updates": sum(row["invalid"] for row in rounds),
-        "seconds": sum(seconds),
-        "seconds_per_round": median(seconds[1:] or seconds),
+        "seconds": sum(row["seconds"] for row in rounds),
+        "seconds_per_round": _typical(rounds, "seconds"),
     }
 
 
-def detection_rates(clients: pa.Table) -> dict[str, float | None]:
+def costs(rounds: Sequence[dict[str, Any]], model_bytes: int, state_bytes: int) -> dict[str, Any]:
+    work = rounds[-1].get("defense_work_bytes")
+    return {
+        "defense_seconds_per_round": _typical(rounds, "seconds_defense"),
+        "defense_state_bytes": state_bytes,
+        "defense_peak_bytes": None if work is None else state_bytes + work,
+        "bytes_sent": 2 * model_bytes * sum(row["participants"] for row in rounds),
+    }
+
+
+def pay(
+    rounds: Sequence[dict[str, Any]], clients: pa.Table, population: int, attackers: Sequence[int]
+) -> dict[str, Any]:
+    """Each client's totals over the run, by id."""
+    contributions, rewards = (
+        np.bincount(clients["client"].to_numpy(), clients[name].fill_null(0).to_numpy(), population)
+        for name in ("contribution", "reward")
+    )
+    return {
+        "contributions": contributions.tolist(),
+        "rewards": rewards.tolist(),
+        "attacker_reward": float(rewards[list(attackers)].sum()) if attackers else None,
+        "evaluations": sum(row["evaluations"] for row in rounds),
+        "contribution_seconds_per_round": _typical(rounds, "seconds_contribution"),
+    }
+
+
+def reward_gain(attacked: dict[str, Any], honest: dict[str, Any]) -> dict[str, float | None]:
+    """What the attackers were paid beyond the same clients in the honest run, and that over their honest pay."""
+    fair = sum(reward for client, reward in enumerate(honest["rewards"]) if client in attacked["attackers"])
+    gain = (attacked["attacker_reward"] or 0) - fair
+    return {"honest_reward": fair, "reward_gain": gain, "reward_growth": gain / fair if fair else None}
+
+
+def detection_rates(clients: pa.Table) -> dict[str, Any]:
     """Over updates: a poisoned one is a positive, an honest client's a negative, a dormant attacker's neither."""
     attacking, malicious, accepted = (clients[name].to_numpy() for name in ("attacking", "malicious", "accepted"))
-    return _rates(missed=accepted[attacking], wronged=~accepted[~malicious])
+    rates: dict[str, Any] = _rates(missed=accepted[attacking], wronged=~accepted[~malicious])
+    if "attack_group" in clients.column_names:
+        groups = clients["attack_group"].fill_null(-1).to_numpy()
+        rates["fnr_by_group"] = [_mean(accepted[attacking & (groups == g)]) for g in range(groups.max() + 1)]
+    return rates
 
 
 def ban_rates(admitted: Tensor, attackers: Collection[int]) -> dict[str, float | None]:
-    """The same rates over clients, at the end of a run in which some were banned."""
-    if admitted.all():
-        return {}
+    """The same rates over clients, at the end of a run whose defense bans."""
     malicious = np.isin(np.arange(len(admitted)), list(attackers))
     rates = _rates(missed=admitted.numpy()[malicious], wronged=~admitted.numpy()[~malicious])
     return {f"client_{name}": rate for name, rate in rates.items()}
@@ -78,4 +114,13 @@ def driver_hardware(device: torch.device) -> dict[str, Any]:
 
 def _rates(missed: NDArray[np.bool_], wronged: NDArray[np.bool_]) -> dict[str, float | None]:
     outcomes = {"dacc": ~np.concatenate([missed, wronged]), "fpr": wronged, "fnr": missed}
-    return {name: float(hits.mean()) if len(hits) else None for name, hits in outcomes.items()}
+    return {name: _mean(hits) for name, hits in outcomes.items()}
+
+
+def _mean(hits: NDArray[np.bool_]) -> float | None:
+    return float(hits.mean()) if len(hits) else None
+
+
+def _typical(rounds: Sequence[dict[str, Any]], column: str) -> float:
+    """The median round after the first, which also pays for imports."""
+    return median(row[column] for row in rounds[1:] or rounds)

@@ -1,14 +1,12 @@
 """The two tables of a run: a row for each round, and a row for each participant of each round."""
 
-from collections.abc import Container
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from torch import Tensor
-
-from raysim.defenses import UpdateBatch, Verdict
 
 PHASES = ("train", "attack", "defense", "evaluate", "record", "checkpoint")
 ROUNDS_SCHEMA = pa.schema(
@@ -21,6 +19,14 @@ ROUNDS_SCHEMA = pa.schema(
         "class_accuracy": pa.list_(pa.float64()),
     }
 )
+# Only in the runs that measure them.
+OPTIONAL_COLUMNS = {
+    "asr_by_trigger": pa.list_(pa.float64()),
+    "certified_accuracy": pa.list_(pa.float64()),
+    "evaluations": pa.int64(),
+    "seconds_contribution": pa.float64(),
+    "defense_work_bytes": pa.int64(),
+}
 CLIENTS_SCHEMA = pa.schema(
     {
         **dict.fromkeys(("round", "client"), pa.int64()),
@@ -33,35 +39,27 @@ CLIENTS_SCHEMA = pa.schema(
 
 def client_rows(
     round: int,
-    batch: UpdateBatch,
-    verdict: Verdict,
-    valid: Tensor,
-    losses: Tensor,
+    parts: Sequence[tuple[Tensor, Mapping[str, Tensor]]],
     turned_away: list[int],
-    malicious: Container[int],
+    party_of: Mapping[int, int],
     attacking: Container[int],
 ) -> pa.Table:
-    """The participants' rows, then those of the banned clients that would have joined."""
+    """The participants' rows, from their ids and columns, then those of the banned clients that would have joined."""
+    hybrid = any(party_of.values())
 
     def rows(clients: list[int], **columns: Any) -> pa.Table:
-        truth = {
-            "malicious": [c in malicious for c in clients],
-            "attacking": [c in attacking for c in clients],
-        }
-        return pa.table({"round": [round] * len(clients), "client": clients, **truth, **columns})
+        truth = {"malicious": [c in party_of for c in clients], "attacking": [c in attacking for c in clients]}
+        groups = {"attack_group": pa.array(map(party_of.get, clients), pa.int64())} if hybrid else {}
+        return pa.table({"round": [round] * len(clients), "client": clients, **truth, **groups, **columns})
 
-    measured = {
-        "accepted": verdict.accepted,
-        "invalid": ~valid,
-        "samples": batch.samples,
-        "train_loss": losses,
-    }
-    columns = {name: values.numpy() for name, values in (measured | dict(verdict.scores)).items()}
-    parts = [rows(batch.clients.tolist(), banned=[False] * len(batch), **columns)]
+    tables = [
+        rows(clients.tolist(), banned=[False] * len(clients), **{name: v.numpy() for name, v in columns.items()})
+        for clients, columns in parts
+    ]
     if turned_away:
         no, yes = [False] * len(turned_away), [True] * len(turned_away)
-        parts.append(rows(turned_away, accepted=no, invalid=no, banned=yes))
-    return _stack(parts)
+        tables.append(rows(turned_away, accepted=no, invalid=no, banned=yes))
+    return _stack(tables)
 
 
 def _stack(parts: list[pa.Table]) -> pa.Table:
@@ -79,7 +77,7 @@ class Tables:
         """The last round that has been played."""
         return len(self.rounds)
 
-    def add(self, clients: pa.Table, verdict: Verdict, seconds: dict[str, float]) -> None:
+    def add(self, clients: pa.Table, facts: Mapping[str, Any], seconds: Mapping[str, float]) -> None:
         joined = clients.filter(pc.invert(clients["banned"]))
         losses = joined["train_loss"]
         self.clients.append(clients)
@@ -92,10 +90,9 @@ class Tables:
                 "train_loss": pc.mean(losses.filter(pc.is_finite(losses))).as_py(),
                 "participants": len(joined),
                 **{name: pc.sum(joined[name]).as_py() for name in ("attacking", "accepted", "invalid")},
-                "skipped": verdict.update is None,
-                "restarted": verdict.restart,
+                **facts,
                 "seconds": sum(seconds.values()),
-                **{f"seconds_{phase}": seconds.get(phase, 0.0) for phase in PHASES},
+                **{f"seconds_{phase}": seconds.get(phase, 0.0) for phase in (*PHASES, *seconds)},
             }
         )
 
@@ -104,7 +101,8 @@ class Tables:
         row.update(metrics, seconds=row["seconds"] + seconds, seconds_evaluate=seconds)
 
     def rounds_table(self) -> pa.Table:
-        return pa.Table.from_pylist(self.rounds, ROUNDS_SCHEMA)
+        used = [column for column in OPTIONAL_COLUMNS.items() if any(column[0] in row for row in self.rounds)]
+        return pa.Table.from_pylist(self.rounds, pa.schema([*ROUNDS_SCHEMA, *used]))
 
     def clients_table(self) -> pa.Table:
         return _stack(self.clients)

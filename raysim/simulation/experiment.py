@@ -1,74 +1,112 @@
 """Everything that can be settled, and refused, before Ray starts."""
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
+from math import ceil
 from pathlib import Path
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from raysim.config import Config, section
+from raysim.config import Config
 from raysim.data import Images
 from raysim.defenses import Server, SettingError
+from raysim.defenses.local_model import Workers, no_workers
+from raysim.defenses.settings import section
 from raysim.defenses.streams import stream
+from raysim.models import Model
 from raysim.simulation.adversary import Adversary
-from raysim.training.fusion import fuse
-from raysim.training.host import Workload
+from raysim.training.fusion import FusedNetwork, fuse
+from raysim.training.tasks import Workload
 from raysim.training.weights import flatten, layout_of
 
 
 @dataclass(frozen=True)
 class Experiment:
-    config: Config  # with the trigger and the data's path resolved
+    config: Config  # with the trigger, the holdout and the data's path resolved
+    data: Images
     workload: Workload
     adversary: Adversary
+    sizes: NDArray[np.int64]  # the samples that each client claims; a fake one claims the mean
     initial_weights: Tensor  # on the driver's device
     client_floats: int | None  # None if the model cannot be fused
 
-    def server(self, weights: Tensor, round: int) -> Server:
+    def server(self, weights: Tensor, round: int, workers: Workers = no_workers) -> Server:
         config = self.config
         return Server(
             weights=weights,
             layout=self.workload.layout,
-            population=config.clients.count,
-            per_round=config.clients.drawn,
+            population=config.population,
+            per_round=config.round_size,
             rounds=config.rounds,
             round=round,
             seed=config.seed,
+            image_shape=self.data.image_shape,
+            classes=len(self.data.class_names),
+            local_steps=config.train.epochs * ceil(self.sizes.mean() / config.train.batch_size),
+            workers=workers,
         )
 
 
-def prepare(config: Config) -> Experiment:
+def load_data(config: Config) -> Images:
     with section("data"):
-        data = config.data.load()
+        return config.data.load()
+
+
+def prepare(config: Config, data: Images | None = None) -> Experiment:
+    """`data` is the config's dataset, if it is already loaded."""
+    data = data or load_data(config)
     config = _fit_to_data(config, data)
-    shards = config.partition.split(data.train.labels, config.clients.count, stream(config.seed, "partition"))
+    holdout, shards = _deal(config, data)
     module = _build_model(config, data)
     layout = layout_of(module, torch.zeros(2, *data.image_shape))
-    bounds = np.cumsum([0, *map(len, shards)])
-    workload = Workload(config.seed, data, np.concatenate(shards), bounds, module, layout, config.train, config.attack)
-    fused = fuse(module, layout, data.image_shape)
-    batch_size = min(config.train.batch_size, max(map(len, shards)))
+    sizes = np.array([len(shard) for shard in shards])
+    order, bounds = np.concatenate(shards), np.cumsum([0, *sizes])
+    workload = Workload(config.seed, order, bounds, holdout, config.clients.label_noise, module, layout, config.train)
+    fused = _fused(config.model, data.image_shape, len(data.class_names))
+    with section("attack"):
+        adversary = Adversary(config, data, workload)
     return Experiment(
         config,
+        data,
         workload,
-        Adversary(workload, config.attackers),
+        adversary,
+        np.append(sizes, np.full(config.population - len(sizes), round(sizes.mean()))),
         flatten(module, layout).to("cuda" if torch.cuda.is_available() else "cpu"),
-        fused.client_floats(batch_size) if fused else None,
+        fused.client_floats(min(config.train.batch_size, int(sizes.max()))) if fused else None,
     )
 
 
 def _fit_to_data(config: Config, data: Images) -> Config:
-    samples, classes = len(data.train.labels), len(data.class_names)
+    samples = len(data.train.labels)
+    needed = sum(layer.holdout_needed for layer in config.defense.layers()) + config.contribution.holdout_needed
+    holdout = needed if config.data.holdout == "auto" else config.data.holdout
+    if not needed <= holdout < samples:
+        problem = f"the server needs {needed} samples" if holdout < needed else f"there are only {samples} samples"
+        raise SettingError("data.holdout", f"cannot be {holdout}: {problem}")
     with section("clients"):
-        config.clients.require("count", config.clients.count <= samples, f"at most the {samples} training samples")
+        left = samples - holdout
+        config.clients.require("count", config.clients.count <= left, f"at most the {left} training samples")
+    with section("train"):
+        config.train.require("crop", config.train.crop < min(data.image_shape[1:]), "less than the images' side")
     with section("attack"):
-        for key in ("source", "target"):
-            config.attack.require(key, (getattr(config.attack, key) or 0) < classes, f"a class below {classes}")
-    with section("attack.trigger"):
-        trigger = config.attack.trigger.fitted(data.trigger, data.image_shape)
+        attack = config.attack.fitted(data.trigger, data.image_shape, len(data.class_names))
     path = config.data.path and str(Path(config.data.path).expanduser().absolute())
-    return replace(config, attack=replace(config.attack, trigger=trigger), data=replace(config.data, path=path))
+    return replace(config, attack=attack, data=replace(config.data, path=path, holdout=holdout))
+
+
+def _deal(config: Config, data: Images) -> tuple[NDArray[np.int64], list[NDArray[np.int64]]]:
+    """The server's samples, set aside first, and each client's."""
+    train = data.train
+    holdout, left = np.split(stream(config.seed, "holdout").permutation(len(train.labels)), [int(config.data.holdout)])
+    left.sort()
+    writers = None if train.writers is None else train.writers[left]
+    with section("partition"):
+        rng = stream(config.seed, "partition")
+        shards = config.partition.split(train.labels[left], config.clients.count, rng, writers)
+    return holdout, [left[shard] for shard in shards]
 
 
 def _build_model(config: Config, data: Images) -> nn.Module:
@@ -78,3 +116,10 @@ def _build_model(config: Config, data: Images) -> nn.Module:
         size = "×".join(map(str, data.image_shape))
         problem = f"{config.model.name} cannot be built for the {size} images of {config.data.name}"
         raise SettingError("model", f"{problem}: {str(error).splitlines()[0]}") from error
+
+
+@lru_cache(maxsize=4)
+def _fused(model: Model, image_shape: tuple[int, int, int], classes: int) -> FusedNetwork | None:
+    """Tracing takes longer than all else in `prepare`, and a sweep's cells mostly share a model."""
+    module = model.initial(image_shape, classes, seed=0)
+    return fuse(module, layout_of(module, torch.zeros(2, *image_shape)), image_shape)

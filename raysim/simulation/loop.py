@@ -1,28 +1,30 @@
 """The rounds of a run."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
-import torch
+from torch import Tensor
 
-from raysim.defenses import UpdateBatch, Verdict, defend
-from raysim.defenses.kernels import BlockMatrix
-from raysim.engine.pool import ClientPool, Job
+from raysim.defenses.flcert import assign_groups
+from raysim.engine.pool import Job, Team, busiest_seconds
 from raysim.errors import RaysimError
 from raysim.interrupts import deferred_interrupts
 from raysim.progress import Progress
 from raysim.results.folder import RunFolder
 from raysim.results.tables import Tables, client_rows
+from raysim.simulation.clock import Clock
 from raysim.simulation.experiment import Experiment
 from raysim.simulation.metrics import measure, split_test_set
-from raysim.simulation.participants import draw_clients, form_cohorts
+from raysim.simulation.participants import draw_clients
+from raysim.simulation.round import Outcome, Round
 from raysim.simulation.state import RunState
-from raysim.training.host import Cohort, Trained, shared_tensor
 
 CHECKPOINT_SHARE = 0.1  # of the running time, at the most
+
+# A run yields the jobs that it is about to wait for, so that a sweep can turn to another run meanwhile.
+Waits = Generator[list[Job], None, None]
 
 
 class Simulation:
@@ -31,95 +33,115 @@ class Simulation:
         experiment: Experiment,
         state: RunState,
         tables: Tables,
-        pool: ClientPool,
+        team: Team,
         folder: RunFolder,
         progress: Progress,
+        shares_actors: bool,
     ) -> None:
-        self._experiment, self._config, self._workload = experiment, experiment.config, experiment.workload
-        self._state, self._tables, self._pool, self._folder = state, tables, pool, folder
-        self._progress = progress
-        self._sizes = np.diff(self._workload.bounds)
-        self._next_checkpoint = time.monotonic() + self._config.checkpoint_seconds
+        config = experiment.config
+        self._experiment, self._config, self._adversary = experiment, config, experiment.adversary
+        self._state, self._tables, self._team, self._folder = state, tables, team, folder
+        self._progress, self._shares_actors = progress, shares_actors
+        self._federation_of = assign_groups(config.seed, config.population, config.defense.ensemble_size)
+        self._next_checkpoint = time.monotonic() + config.checkpoint_seconds
         self._between_rounds = True  # false while the state holds a part of a round
+        self._shared: tuple[Tensor, Any] | None = None
 
     @property
     def last_round(self) -> int:
         return int(self._state.restarted_after) + self._config.rounds
 
-    def run(self) -> None:
+    def run(self) -> Waits:
         """Play the remaining rounds. However this ends, the last whole round is checkpointed if it can be."""
         try:
             while self._tables.round < self.last_round:
-                self._play(self._tables.round + 1)
-            self._finish_evaluation(self._start_evaluation(self._broadcast()))
+                yield from self._play(self._tables.round + 1)
+            yield from self._finish_evaluation(self._start_evaluation())
         finally:
             if self._between_rounds:
                 self._checkpoint()
 
-    def _play(self, round: int) -> None:
-        config, state, adversary = self._config, self._state, self._experiment.adversary
-        seconds: dict[str, float] = {}
-        with _timed(seconds, "train"):
-            clients, turned_away = draw_clients(config.seed, round, state.admitted.numpy(), config.clients.drawn)
-            if not clients:
-                raise RaysimError(f"{config.defense.name} has banned every client before round {round}")
-            attacking = adversary.attacking(round, clients + turned_away)
-            most = int(config.engine.cohort)
-            cohorts = form_cohorts(round, clients, self._sizes, most, attacking, adversary.trains_apart)
-            weights = self._broadcast()
-            evaluation = self._start_evaluation(weights)
-            training = self._pool.submit(weights, cohorts)
-        self._finish_evaluation(evaluation)
-        with _timed(seconds, "checkpoint"):
+    def _play(self, number: int) -> Waits:
+        config, state, clock = self._config, self._state, Clock()
+        with clock("train"):
+            clients, turned_away = self._draw(number)
+            evaluation = self._start_evaluation()
+        rounds = [
+            Round(self._experiment, federation, number, members, self._team, clock)
+            for index, federation in enumerate(state.federations)
+            if (members := [client for client in clients if self._federation_of[client] == index])
+        ]
+        training = [job for round in rounds for job in round.start(self._share)]
+        yield from self._finish_evaluation(evaluation)
+        with clock("checkpoint"):
             if time.monotonic() >= self._next_checkpoint:
                 self._checkpoint()
-        with _timed(seconds, "train"):
-            batch, losses = self._assemble(cohorts, self._pool.gather(training))
-
-        server = self._experiment.server(state.weights, round)
-        with _timed(seconds, "attack"):
-            batch = adversary.craft(batch, attacking, server)
+        yield from self._await(training, clock, "train")
+        for round in rounds:
+            round.collect()
         with self._whole_round():
-            with _timed(seconds, "defense"):
-                verdict, valid = defend(config.defense, batch, server, state.defense)
-                self._apply(verdict, round)
-            with _timed(seconds, "record"):
-                rows = client_rows(round, batch, verdict, valid, losses, turned_away, adversary.ranks, attacking)
-            self._tables.add(rows, verdict, seconds)
+            outcomes = [round.settle(config.trace_memory and number == self.last_round) for round in rounds]
+            self._record(number, outcomes, turned_away, clock)
 
-    def _broadcast(self) -> Any:
-        return self._pool.share(self._state.weights.cpu().numpy())
+    def _draw(self, number: int) -> tuple[list[int], list[int]]:
+        config, adversary = self._config, self._adversary
+        clients, turned_away = draw_clients(
+            config.seed,
+            number,
+            self._state.admitted.numpy(),
+            config.round_size,
+            adversary.forced(number),
+            adversary.absent(number),
+        )
+        if not clients:
+            raise RaysimError(f"{config.defense.name} has banned every client before round {number}")
+        return clients, turned_away
 
-    def _assemble(self, cohorts: list[Cohort], results: list[Trained]) -> tuple[UpdateBatch, torch.Tensor]:
-        """The cohorts' blocks as one batch in order of client id, without copying, and the training losses."""
-        clients, stacked_at = torch.tensor([client for cohort in cohorts for client in cohort.clients]).sort()
-        blocks = [shared_tensor(result.updates) for result in results]
-        updates = BlockMatrix.of(blocks, stacked_at.argsort(), self._state.weights.device)
-        losses = torch.from_numpy(np.concatenate([result.losses for result in results]))[stacked_at]
-        return UpdateBatch(updates, clients, torch.from_numpy(self._sizes)[clients]), losses
+    def _record(self, number: int, outcomes: list[Outcome], turned_away: list[int], clock: Clock) -> None:
+        verdicts = [outcome.verdict for outcome in outcomes]
+        restarted = any(verdict.restart for verdict in verdicts)
+        with clock("record"):
+            self._state.admitted[[client for verdict in verdicts for client in verdict.banned]] = False
+            if restarted:
+                self._state.restarted_after.fill_(number)
+            drawn = [client for outcome in outcomes for client in outcome.clients.tolist()] + turned_away
+            parts = [(outcome.clients, outcome.columns) for outcome in outcomes]
+            attacking = self._adversary.attacking(number, drawn)
+            rows = client_rows(number, parts, turned_away, self._adversary.party_of, attacking)
+        facts = {"skipped": all(verdict.update is None for verdict in verdicts), "restarted": restarted}
+        counts = {name: sum(outcome.counts[name] for outcome in outcomes) for name in outcomes[0].counts}
+        self._tables.add(rows, facts | counts, clock.seconds)
 
-    def _apply(self, verdict: Verdict, round: int) -> None:
-        state = self._state
-        state.admitted[list(verdict.banned)] = False
-        if verdict.restart:
-            state.weights = self._experiment.initial_weights.clone()
-            state.restarted_after.fill_(round)
-        elif verdict.update is not None:
-            state.weights = state.weights + verdict.update
+    def _share(self, weights: Tensor) -> Any:
+        """Testing and training mostly need the same weights, which then go into the object store once."""
+        if self._shared is None or self._shared[0] is not weights:
+            self._shared = weights, self._team.share(weights.cpu().numpy())
+        return self._shared[1]
 
-    def _start_evaluation(self, weights: Any) -> list[Job]:
+    def _await(self, jobs: list[Job], clock: Clock, phase: str) -> Waits:
+        started = time.perf_counter()
+        yield jobs
+        self._team.gather(jobs)
+        waited = time.perf_counter() - started
+        clock.seconds[phase] += min(waited, busiest_seconds(jobs)) if self._shares_actors else waited
+
+    def _start_evaluation(self) -> list[Job]:
         """Queue the last round's evaluation, if it is due, so that it overlaps the next round's training."""
         round, every = self._tables.round, self._config.eval_every
         due = round > 0 and (round == self.last_round or (every > 0 and round % every == 0))
         if not due or self._tables.rounds[-1].get("loss") is not None:
             return []
-        return self._pool.submit(weights, split_test_set(self._workload.data))
+        goals = self._adversary.goals(self._state.attack)
+        return self._team.submit(self._share(self._state.all_weights()), split_test_set(self._experiment.data, goals))
 
-    def _finish_evaluation(self, jobs: list[Job]) -> None:
+    def _finish_evaluation(self, jobs: list[Job]) -> Waits:
         if jobs:
-            started = time.perf_counter()
-            metrics = measure(self._pool.gather(jobs), self._workload.data, self._config.attack)
-            self._tables.add_evaluation(metrics, time.perf_counter() - started)
+            clock = Clock()
+            yield from self._await(jobs, clock, "evaluate")
+            with clock("evaluate"):
+                goals = self._adversary.goals(self._state.attack)
+                metrics = measure(self._team.gather(jobs), self._experiment.data, self._config.attack, goals)
+            self._tables.add_evaluation(metrics, clock.seconds["evaluate"])
         if self._tables.rounds:
             self._progress.advance(self._tables.rounds[-1], self.last_round)
 
@@ -137,10 +159,3 @@ class Simulation:
             self._between_rounds = False
             yield
             self._between_rounds = True
-
-
-@contextmanager
-def _timed(seconds: dict[str, float], phase: str) -> Iterator[None]:
-    started = time.perf_counter()
-    yield
-    seconds[phase] = seconds.get(phase, 0) + time.perf_counter() - started

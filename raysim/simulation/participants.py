@@ -1,18 +1,34 @@
 """Who takes part in a round, and with whom each of them trains."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from math import ceil
 
 import numpy as np
 from numpy.typing import NDArray
 
 from raysim.defenses.streams import stream
-from raysim.training.host import Cohort
+from raysim.training.sgd import Training
+from raysim.training.tasks import Cohort, Role
 
 
-def draw_clients(seed: int, round: int, admitted: NDArray[np.bool_], count: int) -> tuple[list[int], list[int]]:
-    """The round's participants, and the banned clients that would have been among them; both sorted."""
+def draw_clients(
+    seed: int,
+    round: int,
+    admitted: NDArray[np.bool_],
+    count: int,
+    forced: Sequence[tuple[Sequence[int], int]] = (),
+    absent: Sequence[int] = (),
+) -> tuple[list[int], list[int]]:
+    """The round's participants, and the banned clients that would have been among them; both sorted.
+
+    `forced` pairs some clients with how many of them must be drawn. They displace those drawn last.
+    """
     queue = stream(seed, "participants", round).permutation(len(admitted))
+    queue = queue[~np.isin(queue, absent)]
+    for clients, places in forced:
+        eligible = np.isin(queue, clients) & admitted[queue]
+        first = eligible & (eligible.cumsum() <= places)
+        queue = np.concatenate([queue[first], queue[~first]])
     turned_away = queue[:count][~admitted[queue[:count]]]
     return sorted(queue[admitted[queue]][:count].tolist()), sorted(turned_away.tolist())
 
@@ -22,11 +38,10 @@ def form_cohorts(
     clients: Sequence[int],
     sizes: NDArray[np.int64],
     most: int,
-    attacking: dict[int, int],
-    apart: bool,
+    training: Training,
+    roles: Mapping[int, Role],
 ) -> list[Cohort]:
     """Cohorts of at most `most` clients. Like shard sizes go together, and the longest work comes first."""
     by_size = sorted(clients, key=lambda client: -sizes[client])
-    groups = [[c for c in by_size if (c in attacking) == hostile] for hostile in (True, False)] if apart else [by_size]
-    cohorts = [part.tolist() for group in groups if group for part in np.array_split(group, ceil(len(group) / most))]
-    return [Cohort(round, tuple(members), {c: attacking[c] for c in members if c in attacking}) for members in cohorts]
+    cohorts = [part.tolist() for part in np.array_split(by_size, ceil(len(clients) / most))] if clients else []
+    return [Cohort(round, tuple(own), training, {c: roles[c] for c in own if c in roles}) for own in cohorts]

@@ -21,12 +21,17 @@ def keep_scales(draw: Draw, layer: int, rows: int, units: int, rate: float) -> T
     lane = torch.int8 if (rate * 256).is_integer() else torch.int16
     levels = 256**lane.itemsize
     words = -(-units * lane.itemsize // 8)
-    first = layer * LAYER_STRIDE + draw.first_row * words
-    counters = torch.arange(first, first + rows * words, device=draw.keys.device).view(rows, words)
-    noise = _mix(counters.mul_(GOLDEN) + draw.keys.view(-1, 1, 1)).view(lane)[..., :units]
+    noise = random_words(draw, layer, rows, words).view(lane)[..., :units]
     dropped = min(round(rate * levels), levels - 1)
     # Compared in floating point, where torch's CPU kernels are vectorised.
     return noise.float().ge_(dropped - levels // 2).mul_(1 / (1 - rate))
+
+
+def random_words(draw: Draw, layer: int, rows: int, words: int) -> Tensor:
+    """[C, rows, words] of 64 random bits each."""
+    first = layer * LAYER_STRIDE + draw.first_row * words
+    counters = torch.arange(first, first + rows * words, device=draw.keys.device).view(rows, words)
+    return _mix(counters.mul_(GOLDEN) + draw.keys.view(-1, 1, 1))
 
 
 def _mix(words: Tensor) -> Tensor:

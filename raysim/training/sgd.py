@@ -10,13 +10,18 @@ from raysim.defenses.settings import Settings
 
 
 class Training(Settings):
-    """Each client's SGD. Momentum starts from zero each round; a null `clip_norm` clips nothing."""
+    """Each client's SGD. Momentum starts from zero each round; a null `clip_norm` clips nothing.
+
+    `crop` shifts each image by up to so many pixels each way, over black, and `flip` mirrors half of them.
+    """
 
     epochs: int = 1
     batch_size: int = 32
     lr: float = 0.05
     momentum: float = 0.0
     clip_norm: float | None = None
+    crop: int = 0
+    flip: bool = False
 
     def check(self) -> None:
         self.require("epochs", self.epochs >= 1, "at least 1")
@@ -24,6 +29,7 @@ class Training(Settings):
         self.require("lr", self.lr > 0, "above 0")
         self.require("momentum", 0 <= self.momentum < 1, "at least 0 and below 1")
         self.require("clip_norm", self.clip_norm is None or self.clip_norm > 0, "above 0, or null")
+        self.require("crop", self.crop >= 0, "at least 0")
 
 
 class CohortSGD:
@@ -42,7 +48,8 @@ class CohortSGD:
         may_write_weights: bool,
     ) -> None:
         """`start` is the trainable part of the global model."""
-        self._settings, self._start, self._steering = settings, start, steering
+        self._settings, self._start = settings, start
+        self._steering = [step.to(start) for step in steering]
         self._weights = weights[:, : len(start)]
         plain = not (settings.momentum or settings.clip_norm or steering)
         self._direct = plain and may_write_weights

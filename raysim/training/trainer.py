@@ -8,9 +8,12 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from raysim.attacks import Samples, TrainingStep
+from raysim.training.augmentation import augment
 from raysim.training.batches import plan_batches
 from raysim.training.network import Draw, ModuleNetwork, Network
 from raysim.training.sgd import CohortSGD, Training
+
+MODELS_PER_PASS = 16
 
 
 class Trainer:
@@ -28,13 +31,18 @@ class Trainer:
         rngs: Sequence[np.random.Generator],
         settings: Training,
         steering: Sequence[TrainingStep] = (),
+        poisoned: Sequence[Tensor] = (),
     ) -> tuple[Tensor, Tensor]:
-        """Each client's update, [C, flat model], and its mean training loss, [C]."""
+        """Each client's update, [C, flat model], and its mean training loss, [C].
+
+        `poisoned` masks the images of each shard that augmentation must leave alone, lest it lose a trigger.
+        """
         # With the largest shards first, the clients that still have steps left are always the leading rows.
         order = sorted(range(len(shards)), key=lambda client: -len(shards[client].labels))
         shards, rngs = [shards[client] for client in order], [rngs[client] for client in order]
         weights = torch.stack([start] * len(shards))
-        losses = self._descend(weights, start, shards, rngs, settings, steering)
+        still = torch.cat([poisoned[client] for client in order]) if poisoned else None
+        losses = self._descend(weights, start, shards, rngs, settings, steering, still)
         weights -= start
         if order == sorted(order):
             return weights, losses
@@ -49,6 +57,7 @@ class Trainer:
         rngs: Sequence[np.random.Generator],
         settings: Training,
         steering: Sequence[TrainingStep],
+        still: Tensor | None,
     ) -> Tensor:
         network = self._network
         images, labels = (torch.cat(parts) for parts in zip(*shards, strict=True))
@@ -73,7 +82,10 @@ class Trainer:
                 part = (step, slice(active), slice(first, min(first + rows, widest)))
                 draw = Draw(keys[step, :active], first, None if narrowest == widest else real[part])
                 chosen = indices[part]
-                inputs = self._normalise(images.index_select(0, chosen.flatten())).unflatten(0, chosen.shape)
+                drawn = images.index_select(0, chosen.flatten())
+                if settings.crop or settings.flip:
+                    drawn = augment(drawn, draw, settings, None if still is None else still[chosen.flatten()])
+                inputs = self.normalise(drawn).unflatten(0, chosen.shape)
                 loss = cross_entropy(forward(inputs, draw).flatten(0, 1), targets[part].flatten(), reduction="none")
                 loss.dot(shares[part].flatten()).backward()
                 losses[part] = loss.detach().view_as(chosen)
@@ -85,12 +97,24 @@ class Trainer:
         """One model's outputs, in evaluation mode, for uint8 images."""
         forward = self._network.bind(weights.unsqueeze(0))
         parts = images.split(self._rows_per_pass(1, len(images), training=False))
-        return torch.cat([forward(self._normalise(part).unsqueeze(0), None)[0] for part in parts])
+        return torch.cat([forward(self.normalise(part).unsqueeze(0), None)[0] for part in parts])
+
+    @torch.no_grad()
+    def logits_of_many(self, models: Tensor, inputs: Tensor) -> Tensor:
+        """[models, inputs, classes], in evaluation mode, for normalised inputs."""
+        outputs = []
+        for cohort in models.split(1 if isinstance(self._network, ModuleNetwork) else MODELS_PER_PASS):
+            forward = self._network.bind(cohort)
+            parts = inputs.split(self._rows_per_pass(len(cohort), len(inputs), training=False))
+            outputs.append(
+                torch.cat([forward(part.clone().expand(len(cohort), *part.shape), None) for part in parts], 1)
+            )
+        return torch.cat(outputs)
 
     def _rows_per_pass(self, clients: int, batch: int, training: bool) -> int:
         """Cut a batch evenly into micro-batches that a CPU can keep in its cache."""
         most = self._network.rows_per_pass(clients, training) if self._device.type == "cpu" else None
         return batch if most is None else -(-batch // -(-batch // most))
 
-    def _normalise(self, images: Tensor) -> Tensor:
+    def normalise(self, images: Tensor) -> Tensor:
         return images.float().sub_(self._pixel_mean).mul_(self._pixel_scale)

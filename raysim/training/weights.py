@@ -38,13 +38,13 @@ def unflatten(weights: Tensor, layout: Layout) -> dict[str, Tensor]:
     return {entry.name: weights[..., entry.span].view(lead + entry.shape).data for entry in layout.entries}
 
 
-def state_dict_with(module: nn.Module, layout: Layout, weights: Tensor) -> dict[str, Tensor]:
-    """The module's whole state dict with these weights in it, as tensors that share no memory."""
+def module_with(module: nn.Module, layout: Layout, weights: Tensor) -> nn.Module:
+    """A copy of the module with these weights in it."""
     loaded = copy.deepcopy(module)
     state = loaded.state_dict()
     for name, values in unflatten(weights, layout).items():
         state[name].copy_(values)
-    return {name: tensor.contiguous().clone() for name, tensor in state.items()}
+    return loaded
 
 
 def _entries(tensors: dict[str, Tensor]) -> Iterator[Entry]:

@@ -1,0 +1,100 @@
+"""Attacks that are made of attacks."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Self
+
+from raysim.attacks.base import THREAT_MODEL, Attack
+from raysim.attacks.steps import DataStep, Step
+from raysim.attacks.trigger import Trigger
+from raysim.defenses.settings import SettingError, section
+
+
+class Combined(Attack):
+    """Each attacker runs several attacks at once; `attack=dba+model-replacement` is short for this.
+
+    The parts' steps run in the order given, under one threat model. An attack that only adds to the plain
+    backdoor, such as model-replacement, drops that backdoor if another part poisons the data.
+
+    parts: two or more attacks.
+    """
+
+    name = "combined"
+    parts: tuple[Attack, ...] = ()
+
+    def check(self) -> None:
+        super().check()
+        self.require("parts", len(self.parts) >= 2, "a list of two or more attacks")
+        for index, part in enumerate(self.parts):
+            if isinstance(part, Combined | Hybrid) or not part.steps():
+                raise SettingError(f"parts.{index}", f"must be a single attack, not {part.name}")
+            for key in THREAT_MODEL:
+                if getattr(part, key) != getattr(self, key):
+                    problem = "parts share one threat model; set this on the combined attack itself"
+                    raise SettingError(f"parts.{index}.{key}", problem)
+
+    @property
+    def label(self) -> str:
+        return "+".join(part.label for part in self.parts)
+
+    @property
+    def period(self) -> int:
+        return min((part.period for part in self.parts), default=self.every)
+
+    @property
+    def fewest_attackers(self) -> int:
+        return max(part.fewest_attackers for part in self.parts)
+
+    @property
+    def seeks_reward(self) -> bool:  # type: ignore[override]
+        return any(part.seeks_reward for part in self.parts)
+
+    def fitted(self, default: Trigger, image_shape: tuple[int, int, int], classes: int) -> Self:
+        parts = tuple(part.fitted(default, image_shape, classes) for part in self.parts)
+        return replace(self, trigger=parts[0].trigger, parts=parts)
+
+    def steps(self) -> tuple[Step, ...]:
+        poisoners = [part for part in self.parts if any(isinstance(step, DataStep) for step in part.steps())]
+        kept = [part for part in poisoners if not part.yields_poison] or poisoners[:1]
+
+        def steps_of(part: Attack) -> Iterator[Step]:
+            poisons = any(part is poisoner for poisoner in kept)
+            return (step for step in part.steps() if poisons or not isinstance(step, DataStep))
+
+        return tuple(step for part in self.parts for step in steps_of(part))
+
+
+class Hybrid(Attack):
+    """Separate groups of attackers run different attacks in the same run.
+
+    A group takes whatever of the threat model it does not set from here. This attack's `fraction` is the
+    total, and is shared out in proportion to the groups' own, so equally unless they set them.
+
+    groups: two or more attacks, such as `[fang-trim, {name: dba, target: 2}]`.
+    """
+
+    name = "hybrid"
+    groups: tuple[Attack, ...] = ()
+
+    def check(self) -> None:
+        super().check()
+        self.require("groups", len(self.groups) >= 2, "a list of two or more attacks")
+        for index, group in enumerate(self.groups):
+            if isinstance(group, Hybrid) or not group.steps():
+                raise SettingError(f"groups.{index}", f"must be an attack for one group, not {group.name}")
+            with section(f"groups.{index}"):
+                group.require("fake", group.fake == self.fake, "the same for all groups")
+
+    @property
+    def label(self) -> str:
+        return "&".join(group.label for group in self.groups)
+
+    def fitted(self, default: Trigger, image_shape: tuple[int, int, int], classes: int) -> Self:
+        own, groups = super().fitted(default, image_shape, classes), []
+        for index, group in enumerate(self.groups):
+            with section(f"groups.{index}"):
+                groups.append(group.fitted(default, image_shape, classes))
+        return replace(own, groups=tuple(groups))
+
+    def parties(self) -> tuple[Attack, ...]:
+        return self.groups

@@ -1,0 +1,49 @@
+from typing import Self
+
+from raysim.attacks.badnets import BadNets, Stamp, StampAndRelabel
+from raysim.attacks.steps import Attacker, Step
+from raysim.attacks.trigger import Trigger
+
+
+class DBA(BadNets):
+    """The distributed backdoor: each attacker trains on one piece of the trigger.
+
+    The attacker of rank r stamps only piece `r mod pieces`. ASR is measured with the whole trigger.
+
+    Paper: Xie et al., "DBA: Distributed Backdoor Attacks against Federated Learning".
+    Follows: AI-secure/DBA, and STAR-FL for the three pieces.
+    Assumes: at least as many attackers as pieces.
+    Departs: the trigger is the run's, and the cut is ours. A plus in three gives the upper arm with the centre,
+        the lower arm, and the rest of the bar; in two its bars, and in four its arms. Any other cut gives runs of
+        pixels in reading order.
+
+    pieces: how many pieces the trigger is cut into.
+    """
+
+    name = "dba"
+    pieces: int = 3
+
+    def check(self) -> None:
+        super().check()
+        self.require("pieces", self.pieces >= 2, "at least 2")
+
+    @property
+    def fewest_attackers(self) -> int:
+        return self.pieces
+
+    def fitted(self, default: Trigger, image_shape: tuple[int, int, int], classes: int) -> Self:
+        attack = super().fitted(default, image_shape, classes)
+        pixels = int(attack.trigger.mask(*image_shape[1:]).sum())
+        self.require("pieces", self.pieces <= pixels, f"at most the trigger's {pixels} pixels")
+        return attack
+
+    def steps(self) -> tuple[Step, ...]:
+        return (StampOwnPiece(self, (self.trigger.stamp,)),)
+
+
+class StampOwnPiece(StampAndRelabel):
+    attack: DBA
+
+    def stamps_of(self, attacker: Attacker) -> tuple[Stamp, ...]:
+        pieces = self.attack.trigger.cut(self.attack.pieces)
+        return (pieces[attacker.rank % len(pieces)].stamp,)

@@ -1,0 +1,40 @@
+from dataclasses import dataclass
+from typing import Literal
+
+from torch import Tensor
+
+from raysim.attacks.badnets import BadNets
+from raysim.attacks.coalition import Turn
+from raysim.attacks.steps import Step, UpdateStep
+
+
+class ModelReplacement(BadNets):
+    """The scaling attack: train the backdoor, then multiply the update so that it outlasts averaging.
+
+    Paper: Bagdasaryan et al., "How To Backdoor Federated Learning".
+    Follows: ebagdasa/backdoor_federated_learning.
+    Assumes: for `auto`, that attackers know their share of the round's samples.
+    Departs: STAR-FL gives no factor, so `auto` is ours. BatchNorm statistics are not scaled.
+
+    factor: γ. `auto` is the round's samples over the attackers', so n/f for equal shards, which under FedAvg
+        replaces the model by the attackers' mean.
+    """
+
+    name = "model-replacement"
+    yields_poison = True
+    factor: float | Literal["auto"] = "auto"
+
+    def check(self) -> None:
+        super().check()
+        self.require("factor", self.factor == "auto" or self.factor > 0, "above 0, or auto")
+
+    def steps(self) -> tuple[Step, ...]:
+        return (*super().steps(), Scale(self.factor))
+
+
+@dataclass(frozen=True)
+class Scale(UpdateStep):
+    factor: float | Literal["auto"]
+
+    def craft(self, updates: Tensor, turn: Turn, state: None) -> Tensor:
+        return updates.mul_(1 / turn.share if self.factor == "auto" else self.factor)

@@ -1,0 +1,62 @@
+"""The one contract of a contribution measure, and the rewards that follow from it."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from raysim.defenses import Server, UpdateBatch, Verdict
+from raysim.defenses.settings import Component
+
+Floats = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Payroll:
+    contributions: Tensor  # for each row of the batch, on the CPU
+    rewards: Tensor
+    evaluations: int  # of the utility
+
+
+class Contribution(Component):
+    """Each round, the clients that the defense accepted share a budget by their contributions.
+
+    budget: what a round pays out, in proportion to the positive contributions. If none is positive, or the
+        round leaves the model as it was, it pays nothing.
+    """
+
+    budget: float = 1.0
+
+    pays: ClassVar[bool] = True
+
+    def check(self) -> None:
+        self.require("budget", self.budget > 0, "above 0")
+
+    @property
+    def holdout_needed(self) -> int:
+        return 0
+
+    def check_round_size(self, clients: int) -> None:
+        """Raise `SettingError` if rounds of this size cannot work."""
+
+    def measure(self, batch: UpdateBatch, aggregate: Tensor, server: Server) -> tuple[Floats, int]:
+        """The contribution of each of these accepted updates, and how many evaluations that took."""
+        raise NotImplementedError
+
+    def pay(self, batch: UpdateBatch, verdict: Verdict, server: Server) -> Payroll:
+        contributions, evaluations = torch.zeros(len(batch), dtype=torch.float64), 0
+        if self.pays and verdict.update is not None and verdict.accepted.any():
+            values, evaluations = self.measure(batch.select(verdict.accepted), verdict.update, server)
+            contributions[verdict.accepted] = torch.from_numpy(values)
+        merits = contributions.clamp(min=0)
+        return Payroll(contributions, merits * (self.budget / merits.sum()) if merits.any() else merits, evaluations)
+
+
+class NoContribution(Contribution):
+    """Contributions are not measured, and nobody is paid."""
+
+    name = "none"
+    pays = False

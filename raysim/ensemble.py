@@ -1,0 +1,16 @@
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor, nn
+
+
+class Ensemble(nn.Module):
+    """Models that vote. The outputs are each class's count of votes."""
+
+    def __init__(self, members: Iterable[nn.Module]) -> None:
+        super().__init__()
+        self.members = nn.ModuleList(members)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        logits = torch.stack([member(inputs) for member in self.members])
+        return nn.functional.one_hot(logits.argmax(2), logits.shape[2]).sum(0).float()

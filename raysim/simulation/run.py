@@ -1,0 +1,100 @@
+"""A run from its first or its saved round to its finished folder."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from torch import Tensor
+
+from raysim.attacks import NoAttack
+from raysim.engine.placement import Placement
+from raysim.engine.pool import ClientPool
+from raysim.ensemble import Ensemble
+from raysim.errors import RaysimError
+from raysim.interrupts import deferred_interrupts
+from raysim.progress import Progress
+from raysim.results import summary
+from raysim.results.folder import RunFolder
+from raysim.results.snapshot import snapshot_bytes
+from raysim.results.tables import Tables
+from raysim.simulation.experiment import Experiment, prepare
+from raysim.simulation.loop import Simulation, Waits
+from raysim.simulation.state import RunState
+from raysim.training.weights import module_with
+
+HONEST_TWIN = "honest"  # the folder, within a run's, of the same run without its attack
+
+
+@dataclass(frozen=True)
+class Run:
+    experiment: Experiment
+    state: RunState
+    tables: Tables
+
+    @classmethod
+    def open(cls, experiment: Experiment, folder: RunFolder | None = None) -> Self:
+        """The run as far as `folder` holds it. Writes nothing."""
+        state = RunState.initial(experiment)
+        if folder is None or not folder.holds_run():
+            return cls(experiment, state, Tables())
+        if experiment.data.sha256() != folder.manifest()["data"]["sha256"]:
+            name = experiment.config.data.name
+            raise RaysimError(f"the {name} data differs from what the run in {folder.path} began with")
+        return cls(experiment, state, folder.restore(state))
+
+    def placed(self, placement: Placement) -> Self:
+        config = self.experiment.config
+        engine = replace(config.engine, cohort=placement.cohort, threads=placement.threads)
+        return replace(self, experiment=replace(self.experiment, config=replace(config, engine=engine)))
+
+    def play(self, folder: RunFolder, pool: ClientPool, progress: Progress, shares_actors: bool = False) -> Waits:
+        """The caller holds the folder's lock."""
+        experiment = self.experiment
+        with deferred_interrupts():
+            if folder.holds_run():
+                folder.reopen(experiment.config)
+            else:
+                folder.start(experiment.config, experiment.data)
+        with pool.team(experiment.data, experiment.workload) as team:
+            actors = pool.description
+            simulation = Simulation(experiment, self.state, self.tables, team, folder, progress, shares_actors)
+            progress.start(self.tables.round, simulation.last_round)
+            yield from simulation.run()
+        figures = self._summarise(actors)
+        if experiment.config.contribution.pays and any(p.attack.seeks_reward for p in experiment.adversary.parties):
+            progress.say("Repeating the run without the attack, to measure the attackers' gain")
+            twin = RunFolder(folder.path / HONEST_TWIN)
+            yield from self._honest_twin(twin).play(twin, pool, Progress(shown=False), shares_actors)
+            figures |= summary.reward_gain(figures, twin.summary() or {})
+        folder.finish(self._state_dict(), figures)
+
+    def _honest_twin(self, folder: RunFolder) -> "Run":
+        config = self.experiment.config
+        folder.clear_torn_start()
+        honest = replace(config, attack=NoAttack(**config.attack.threat_model))
+        return Run.open(prepare(honest, self.experiment.data), folder)
+
+    def _state_dict(self) -> dict[str, Tensor]:
+        workload = self.experiment.workload
+        models = [module_with(workload.module, workload.layout, f.weights) for f in self.state.federations]
+        state = (Ensemble(models) if self.state.others else models[0]).state_dict()
+        return {name: tensor.contiguous().clone() for name, tensor in state.items()}
+
+    def _summarise(self, actors: list[dict[str, Any]]) -> dict[str, Any]:
+        config, adversary, state = self.experiment.config, self.experiment.adversary, self.state
+        rounds, clients = self.tables.rounds, self.tables.clients_table()
+        bans = any(layer.bans for layer in config.defense.layers()) or not state.admitted.all()
+        state_bytes = sum(snapshot_bytes(federation.defense) for federation in state.federations)
+        return {
+            **summary.round_figures(rounds),
+            **summary.detection_rates(clients),
+            **(summary.ban_rates(state.admitted, adversary.attackers) if bans else {}),
+            **summary.costs(rounds, 4 * self.experiment.workload.layout.size, state_bytes),
+            **(
+                summary.pay(rounds, clients, config.population, adversary.attackers) if config.contribution.pays else {}
+            ),
+            "attackers": sorted(adversary.attackers),
+            "idle_attackers": sorted(adversary.idle),
+            "weights_sha256": summary.weights_sha256(state.all_weights()),
+            "versions": summary.versions(),
+            "hardware": summary.driver_hardware(state.weights.device) | {"actors": actors},
+        }

@@ -1,0 +1,1 @@
+"""Grids of runs on one Ray, and their tables."""

@@ -1,0 +1,162 @@
+"""Runs a sweep's missing cells on shared actors, a few at a time, in one thread."""
+
+import time
+import traceback
+from collections import defaultdict, deque
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+from math import ceil
+from typing import Any, Literal
+
+from raysim.config import Config
+from raysim.data import Dataset, Images
+from raysim.defenses import SettingError
+from raysim.engine.actor import MOST_RUNS
+from raysim.engine.local import engine
+from raysim.engine.placement import Placement, place
+from raysim.engine.pool import ActorLost, ClientPool, Job, cluster_hardware
+from raysim.progress import LIVE_METRICS, Progress, percent
+from raysim.results.folder import RunFolder
+from raysim.simulation.experiment import load_data, prepare
+from raysim.simulation.loop import Waits
+from raysim.simulation.run import Run
+from raysim.simulation.state import RunState
+from raysim.sweeps.folder import SITE_KEYS, SweepFolder
+
+REPORT_SECONDS = 30
+
+Status = Literal["done", "failed", "impossible", "unfinished"]
+
+
+@dataclass(eq=False)
+class Task:
+    """One run, which serves every cell with its config."""
+
+    label: str
+    config: Config
+    folder: RunFolder
+    status: Status = "unfinished"
+    message: str | None = None
+    summary: dict[str, Any] | None = None
+    client_floats: int | None = None
+    run: Run | None = None  # while it is in flight
+
+
+class Scheduler:
+    def __init__(self, folder: SweepFolder, tasks: Sequence[Task], parallel: int | str, progress: Progress) -> None:
+        self._folder, self._tasks, self._parallel, self._progress = folder, tasks, parallel, progress
+        self._datasets: dict[Dataset, Images] = {}
+        self._last_report = time.monotonic()
+
+    def check(self) -> None:
+        """Before any training: find what is done and what is impossible, and raise if data is missing."""
+        for task in self._tasks:
+            if task.folder.holds_run():
+                task.summary = task.folder.summary()
+                task.config = _at_site_of(task.config, task.folder.config())
+            if task.summary is not None:
+                task.status = "done"
+                continue
+            data = self._data(task.config)
+            try:
+                experiment = prepare(task.config, data)
+                RunState.initial(experiment)
+                task.client_floats = experiment.client_floats
+            except SettingError as error:
+                task.status, task.message = "impossible", str(error)
+
+    def run(self) -> None:
+        missing = [task for task in self._tasks if task.status == "unfinished"]
+        if not missing:
+            return
+        with engine(missing[0].config.engine.address):
+            alike: defaultdict[tuple[int, Placement], list[Task]] = defaultdict(list)
+            for task in missing:
+                try:
+                    alike[id(self._data(task.config)), replace(self._place(task), cohort=0)].append(task)
+                except SettingError as error:
+                    self._end(task, "impossible", str(error))
+            for tasks in alike.values():
+                lost = self._run_together(deque(tasks), self._lanes(tasks))
+                # A dying actor takes every run on it along, so each gets a try of its own.
+                for task in lost:
+                    self._run_together(deque([task]), 1)
+
+    def _run_together(self, queue: deque[Task], lanes: int) -> list[Task]:
+        """Gives the tasks that lost their actors while sharing them."""
+        lost: list[Task] = []
+        while queue:
+            with ClientPool(self._place(queue[0], lanes)) as pool, ExitStack() as stack:
+                flying: dict[Task, tuple[Waits, list[Job]]] = {}
+                healthy = True
+                while flying or (queue and healthy):
+                    while queue and healthy and len(flying) < lanes:
+                        task = queue.popleft()
+                        flying[task] = stack.enter_context(closing(self._play(task, pool, lanes > 1))), []
+                    task = list(flying)[pool.wait(*(jobs for _, jobs in flying.values()))]
+                    waits, _ = flying.pop(task)
+                    try:
+                        flying[task] = waits, next(waits)
+                    except StopIteration:
+                        task.summary = task.folder.summary()
+                        self._end(task, "done")
+                    except Exception as error:  # a cell may run anyone's code, and must not stop the others
+                        healthy &= not isinstance(error, ActorLost)
+                        if isinstance(error, ActorLost) and lanes > 1:
+                            lost.append(task)
+                        else:
+                            self._fail(task, error)
+                    self._report(list(flying))
+        return lost
+
+    def _play(self, task: Task, pool: ClientPool, shares_actors: bool) -> Waits:
+        self._folder.claim(task.folder, task.config)
+        with task.folder.locked():
+            try:
+                task.run = Run.open(prepare(task.config, self._data(task.config)), task.folder)
+                task.run = task.run.placed(self._place(task))
+                yield from task.run.play(task.folder, pool, Progress(shown=False), shares_actors)
+            finally:
+                task.run = None
+
+    def _lanes(self, tasks: list[Task]) -> int:
+        """Enough cells to fill the actors that there is room for, and one to train while the driver is busy."""
+        filling = ceil(self._place(tasks[0], MOST_RUNS).actors / self._place(tasks[0]).actors)
+        return min(len(tasks), MOST_RUNS, filling + 1 if self._parallel == "auto" else int(self._parallel))
+
+    def _place(self, task: Task, runs: int = 1) -> Placement:
+        return place(task.config, cluster_hardware(), task.client_floats, runs)
+
+    def _data(self, config: Config) -> Images:
+        key = replace(config.data, holdout=0)
+        if key not in self._datasets:
+            self._datasets[key] = load_data(config)
+        return self._datasets[key]
+
+    def _fail(self, task: Task, error: Exception) -> None:
+        self._folder.save_failure(task.folder, "".join(traceback.format_exception(error)))
+        cause = getattr(error, "cause", None) or error  # an actor's error comes wrapped
+        first_line = str(cause).strip().partition("\n")[0]
+        self._end(task, "failed", f"{type(cause).__name__}: {first_line}")
+
+    def _end(self, task: Task, status: Status, message: str | None = None) -> None:
+        task.status, task.message = status, message
+        summary = task.summary or {}
+        figures = "  ".join(f"{label} {percent(summary.get(key))}" for label, key in LIVE_METRICS.items())
+        ended = sum(task.status != "unfinished" for task in self._tasks)
+        self._progress.say(f"{ended}/{len(self._tasks)} {task.label}: {f'{status}, {message}' if message else figures}")
+        self._last_report = time.monotonic()
+
+    def _report(self, flying: list[Task]) -> None:
+        if time.monotonic() - self._last_report > REPORT_SECONDS:
+            self._last_report = time.monotonic()
+            for task in flying:
+                if task.run:
+                    self._progress.say(f"  {task.label}: round {task.run.tables.round}/{task.config.rounds}")
+
+
+def _at_site_of(asked: Config, saved: Config) -> Config:
+    """A started run keeps its resolved settings, and runs wherever the sweep now runs."""
+    site = replace(saved.engine, **{key: getattr(asked.engine, key) for key in SITE_KEYS})
+    return replace(saved, engine=site, checkpoint_seconds=asked.checkpoint_seconds)

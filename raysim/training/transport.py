@@ -1,0 +1,28 @@
+"""Tensors travel as NumPy arrays, which the object store shares without copying."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.utils._pytree import tree_map_only
+
+
+def shared_tensor(array: NDArray[Any]) -> Tensor:
+    """A view of an array in the object store. Torch cannot mark it read-only, so never write to it."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+        tensor = torch.from_numpy(array)
+    # Small objects bypass the store and land at any address, and MKL's rounding depends on alignment.
+    return tensor.clone() if tensor.data_ptr() % 64 else tensor
+
+
+def as_arrays(tree: Any) -> Any:
+    """Nested tuples, lists and dicts with an array in place of each tensor."""
+    return tree_map_only(Tensor, lambda tensor: tensor.detach().cpu().contiguous().numpy(), tree)
+
+
+def as_tensors(tree: Any, device: torch.device) -> Any:
+    return tree_map_only(np.ndarray, lambda array: shared_tensor(array).to(device), tree)
