@@ -41,7 +41,7 @@ class Images:
 
 
 class Dataset(Component):
-    """path: a folder or an archive that holds the dataset's files."""
+    """path: a folder that holds the dataset's files."""
 
     path: str | None = None
 

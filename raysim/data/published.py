@@ -41,7 +41,7 @@ class Found:
 
 
 class Published(Dataset):
-    """A dataset whose shape and classes are known. `path` may also hold it as Parquet."""
+    """`path` may also be a zip or tar archive of the published files, or a folder of Parquet shards."""
 
     formats: ClassVar[tuple[Format, ...]]  # the first is the one that torchvision downloads
     image_shape: ClassVar[tuple[int, int, int]]
