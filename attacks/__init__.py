@@ -1,5 +1,16 @@
 """Attacks: triggers, schedules and the steps that poison. Imported as `raysim.attacks`."""
 
+from raysim.attacks.a3fl import A3FL
+from raysim.attacks.edge_case import EdgeCase
+from raysim.attacks.fang import FangKrum, FangTrim
+from raysim.attacks.gaussian import Gaussian
+from raysim.attacks.incentive import FreeRider, GradientAmplification
+from raysim.attacks.lie import LIE, LIEBackdoor
+from raysim.attacks.mimicry import FLDetectorAdaptive
+from raysim.attacks.push import DefenseAware, MinMax, MinSum
+from raysim.attacks.reversal import IPM, SignFlip
+from raysim.attacks.steering import PGD, ConstrainAndScale, Neurotoxin
+
 from raysim.attacks.adaptive import Adaptive
 from raysim.attacks.badnets import BadNets
 from raysim.attacks.base import THREAT_MODEL, Attack, NoAttack
@@ -13,11 +24,42 @@ from raysim.attacks.steps import Attacker, DataStep, Step, TrainingStep, UpdateS
 from raysim.attacks.trigger import Trigger
 from raysim.defenses.local_model import Samples
 
-ATTACKS: list[type[Attack]] = [NoAttack, BadNets, ModelReplacement, DBA, Adaptive, LabelFlip, Combined, Hybrid]
+ATTACKS: list[type[Attack]] = [
+    NoAttack,
+    BadNets,
+    ModelReplacement,
+    DBA,
+    Adaptive,
+    Neurotoxin,
+    PGD,
+    EdgeCase,
+    ConstrainAndScale,
+    A3FL,
+    LIEBackdoor,
+    FLDetectorAdaptive,
+    LabelFlip,
+    Gaussian,
+    SignFlip,
+    IPM,
+    LIE,
+    FangTrim,
+    FangKrum,
+    MinMax,
+    MinSum,
+    DefenseAware,
+    FreeRider,
+    GradientAmplification,
+    Combined,
+    Hybrid,
+]
 
 __all__ = [
+    "A3FL",
     "ATTACKS",
     "DBA",
+    "IPM",
+    "LIE",
+    "PGD",
     "THREAT_MODEL",
     "Adaptive",
     "Attack",
@@ -25,13 +67,27 @@ __all__ = [
     "BadNets",
     "Coalition",
     "Combined",
+    "ConstrainAndScale",
     "DataStep",
+    "DefenseAware",
+    "EdgeCase",
+    "FLDetectorAdaptive",
+    "FangKrum",
+    "FangTrim",
+    "FreeRider",
+    "Gaussian",
     "Goal",
+    "GradientAmplification",
     "Hybrid",
+    "LIEBackdoor",
     "LabelFlip",
+    "MinMax",
+    "MinSum",
     "ModelReplacement",
+    "Neurotoxin",
     "NoAttack",
     "Samples",
+    "SignFlip",
     "Step",
     "TrainingStep",
     "Trigger",

@@ -106,15 +106,22 @@ class Attack(Component):
         return any(isinstance(step, DataStep | TrainingStep) for step in self.steps())
 
     @property
+    def update_steps(self) -> list[UpdateStep]:
+        return [step for step in self.steps() if isinstance(step, UpdateStep)]
+
+    @property
+    def reads_honest(self) -> bool:
+        return any(step.reads_honest for step in self.update_steps)
+
+    @property
     def needs_own_honest_updates(self) -> bool:
-        crafts_from_honest = any(isinstance(step, UpdateStep) and step.reads_honest for step in self.steps())
-        return crafts_from_honest and self.knowledge == "partial"
+        return self.reads_honest and self.knowledge == "partial"
 
     @property
     def trains(self) -> bool:
         """Whether attackers train in the rounds in which they strike."""
-        first = next((step for step in self.steps() if isinstance(step, UpdateStep)), None)
-        return first is None or first.reads_own or self.poisons_training or self.needs_own_honest_updates
+        starts_from_own = all(step.reads_own for step in self.update_steps[:1])
+        return starts_from_own or self.poisons_training or self.needs_own_honest_updates
 
 
 THREAT_MODEL = tuple(field.name for field in fields(Attack))

@@ -1,6 +1,6 @@
 """What a group of attackers knows in a round."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
@@ -51,6 +51,7 @@ class Turn(Coalition):
     honest: BlockMatrix  # the honest updates that the threat model lets them know; at least one
     buffers: Tensor  # the BatchNorm statistics that they will send, [attackers, buffers]
     trial: Trial
+    notes: dict[str, float] = field(default_factory=dict)  # recorded for each attacker, as `attack_NAME`
 
     def draws(self, purpose: str, uniform: bool = False) -> Tensor:
         """[attackers, parameters] of standard normal numbers, or uniform ones, from each attacker's own stream."""

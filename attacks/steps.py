@@ -77,6 +77,7 @@ class UpdateStep(Step):
 
     reads_own: ClassVar[bool] = True  # otherwise the attackers need not train for it
     reads_honest: ClassVar[bool] = False
+    reads_rewards: ClassVar[bool] = False
 
     def craft(self, updates: Tensor, turn: Turn, state: Any) -> Tensor:
         """What to send in place of `updates`, [attackers, parameters], which may be changed in place.

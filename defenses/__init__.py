@@ -1,5 +1,12 @@
 """Defenses: updates in, verdict out. Imported as `raysim.defenses`; needs neither Ray nor the simulator."""
 
+from raysim.defenses.deepsight import DeepSight
+from raysim.defenses.fedredefense import FedREDefense
+from raysim.defenses.fldetector import FLDetector
+from raysim.defenses.fltrust import FLTrust
+from raysim.defenses.indicator import BackdoorIndicator
+from raysim.defenses.safefl import SafeFLCL, SafeFLML
+
 from raysim.defenses.alignins import AlignIns
 from raysim.defenses.base import Defense, Server, Verdict
 from raysim.defenses.batch import UpdateBatch
@@ -9,6 +16,7 @@ from raysim.defenses.clipping import NormClipping, WeakDP
 from raysim.defenses.dnc import DnC
 from raysim.defenses.fedavg import FedAvg
 from raysim.defenses.flame import FLAME
+from raysim.defenses.flcert import FLCert
 from raysim.defenses.foolsgold import FoolsGold
 from raysim.defenses.freqfed import FreqFed
 from raysim.defenses.guard import defend
@@ -48,6 +56,14 @@ DEFENSES: list[type[Defense]] = [
     FLAME,
     FreqFed,
     NormScreen,
+    FLTrust,
+    DeepSight,
+    BackdoorIndicator,
+    FedREDefense,
+    FLCert,
+    FLDetector,
+    SafeFLML,
+    SafeFLCL,
     StarFL,
 ]
 
@@ -58,13 +74,19 @@ __all__ = [
     "RFA",
     "RLR",
     "AlignIns",
+    "BackdoorIndicator",
     "Bucketing",
     "Bulyan",
     "CenteredClipping",
+    "DeepSight",
     "Defense",
     "DnC",
     "Entry",
+    "FLCert",
+    "FLDetector",
+    "FLTrust",
     "FedAvg",
+    "FedREDefense",
     "FoolsGold",
     "FreqFed",
     "History",
@@ -75,6 +97,8 @@ __all__ = [
     "MultiMetrics",
     "NormClipping",
     "NormScreen",
+    "SafeFLCL",
+    "SafeFLML",
     "Server",
     "SettingError",
     "SignGuard",

@@ -32,6 +32,11 @@ class Server:
     local_steps: int = 1  # of a client with a shard of the mean size
     workers: Workers = no_workers
 
+    @property
+    def parameters(self) -> Tensor:
+        """The trainable part of the weights."""
+        return self.weights[: self.layout.trainable]
+
     def rng(self, purpose: str) -> np.random.Generator:
         return stream(self.seed, purpose, self.round)
 

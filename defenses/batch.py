@@ -22,13 +22,15 @@ class UpdateBatch:
     updates: BlockMatrix
     clients: Tensor
     samples: Tensor
+    buffers: BlockMatrix | None = None  # the changes of the BatchNorm statistics, where `updates` leaves them out
 
     def __len__(self) -> int:
         return len(self.clients)
 
     def select(self, keep: Tensor) -> Self:
         """The rows where the mask `keep` is true, without copying them."""
-        return replace(self, updates=self.updates.select(keep), clients=self.clients[keep], samples=self.samples[keep])
+        buffers = None if self.buffers is None else self.buffers.select(keep)
+        return type(self)(self.updates.select(keep), self.clients[keep], self.samples[keep], buffers)
 
     def columns(self, span: slice) -> Self:
         return replace(self, updates=self.updates.columns(span))

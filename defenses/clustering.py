@@ -21,6 +21,14 @@ def k_means(points: Floats, k: int, rng: np.random.Generator, starts: int = 10) 
     return KMeans(k, n_init=starts, random_state=rng.integers(2**31)).fit_predict(points).astype(np.int64)
 
 
+def two_means(samples: Floats) -> tuple[Floats, NDArray[np.int64]]:
+    """The exact 2-means of each row of scalars: its sum of squares, and the size of its lower cluster."""
+    ranked = np.sort(samples - samples.mean(1, keepdims=True))
+    count, lower = ranked.shape[1], np.arange(1, ranked.shape[1])
+    explained = np.square(ranked.cumsum(1)[:, :-1]) * count / (lower * (count - lower))
+    return np.square(ranked).sum(1) - explained.max(1), lower[explained.argmax(1)]
+
+
 def hdbscan(distances: Floats, min_cluster_size: int, min_samples: int = 1) -> NDArray[np.int64]:
     """Labels from an [n, n] matrix of distances, with −1 for noise. One cluster may hold every point."""
     from sklearn.cluster import HDBSCAN

@@ -3,13 +3,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from raysim.defenses.base import Defense, Server, Verdict
+from raysim.defenses.base import Server, Verdict
 from raysim.defenses.batch import UpdateBatch
-from raysim.defenses.fedavg import FedAvg
+from raysim.defenses.nesting import Nesting
 from raysim.defenses.streams import stream
 
 
-class FLCert(Defense):
+class FLCert(Nesting):
     """An ensemble with a certificate: disjoint groups of clients each train a model, and the models vote.
 
     An attacker taints one model, so a prediction holds against as many attackers as half its margin of votes.
@@ -28,7 +28,6 @@ class FLCert(Defense):
     name = "flcert"
     outermost = True
     groups: int = 5
-    rule: Defense = FedAvg()
 
     def check(self) -> None:
         self.require("groups", self.groups >= 2, "at least 2")
@@ -36,9 +35,6 @@ class FLCert(Defense):
     @property
     def ensemble_size(self) -> int:
         return self.groups
-
-    def init(self, server: Server) -> Any:
-        return self.rule.init(server)
 
     def aggregate(self, batch: UpdateBatch, server: Server, state: Any) -> Verdict:
         return self.rule.aggregate(batch, server, state)

@@ -22,13 +22,14 @@ def defend(defense: Defense, batch: UpdateBatch, server: Server, state: Any) -> 
     for span in variances:
         valid &= (batch.updates.columns(span).dense() >= -server.weights[span]).all(1).cpu()
 
-    verdict = defense.aggregate_kept(valid, batch.columns(slice(layout.trainable)), server, state)
+    buffers = batch.columns(slice(layout.trainable, None))
+    trainable = replace(batch.columns(slice(layout.trainable)), buffers=buffers.updates if layout.buffers else None)
+    verdict = defense.aggregate_kept(valid, trainable, server, state)
     update = verdict.update
     if update is None:
         return verdict, valid
     if layout.buffers:
-        buffers = batch.columns(slice(layout.trainable, None)).select(verdict.accepted)
-        update = torch.cat([update, defense.aggregate_buffers(buffers)])
+        update = torch.cat([update, defense.aggregate_buffers(buffers.select(verdict.accepted))])
     for span in variances:
         # Rounding could take a dead channel's variance below zero, and so void every later update.
         update[span].clamp_(min=-server.weights[span])

@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from raysim.defenses import Defense, FedAvg, Server, UpdateBatch, Verdict
+from raysim.defenses import Server, UpdateBatch, Verdict
+from raysim.defenses.nesting import Nesting
 
 
 @dataclass
@@ -15,7 +16,7 @@ class OracleState:
     rule: Any
 
 
-class Oracle(Defense):
+class Oracle(Nesting):
     """An upper bound, not a defense: drops exactly the poisoned updates, which the simulator names.
 
     Assumes: knowledge that no server has.
@@ -25,10 +26,9 @@ class Oracle(Defense):
 
     name = "oracle"
     outermost = True
-    rule: Defense = FedAvg()
 
     def init(self, server: Server) -> OracleState:
-        return OracleState(torch.zeros(server.population, dtype=torch.bool), self.rule.init(server))
+        return OracleState(torch.zeros(server.population, dtype=torch.bool), super().init(server))
 
     def aggregate(self, batch: UpdateBatch, server: Server, state: OracleState) -> Verdict:
         return self.rule.aggregate_kept(~state.poisoned[batch.clients], batch, server, state.rule)

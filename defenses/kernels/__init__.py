@@ -4,6 +4,8 @@ They work on the batch's device, a tile at a time, so that temporaries stay smal
 larger than the GPU. None of them writes to the batch.
 """
 
+from raysim.defenses.kernels.prediction import prediction_errors
+
 from raysim.defenses.kernels.ema import ema_prediction, running_sums
 from raysim.defenses.kernels.geometry import (
     gram,
@@ -32,6 +34,7 @@ __all__ = [
     "median",
     "norms",
     "pairwise_cosine",
+    "prediction_errors",
     "principal_components",
     "rank_mean",
     "running_sums",

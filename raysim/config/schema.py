@@ -95,6 +95,8 @@ class Config(Settings):
         groups = self.defense.ensemble_size
         if groups > self.population:
             raise SettingError("defense.groups", f"must be at most the {self.population} clients, not {groups}")
+        if groups > 1 and self.contribution.pays:
+            raise SettingError("contribution", f"needs one global model, and {self.defense.name} trains {groups}")
         with section("defense"):
             self.defense.check_threat(self.attackers / self.population, self.group_round_size)
         with section("contribution"):
@@ -116,6 +118,8 @@ class Config(Settings):
                     problem = f"{party.label} needs {party.fewest_attackers} attackers, and {share} gives it {size}"
                     raise SettingError("fraction", problem)
                 party.require("forced", party.forced <= size, f"at most the {size} attackers")
+                if any(step.reads_rewards for step in party.update_steps) and not self.contribution.pays:
+                    raise SettingError("name", f"{party.label} searches for the best reward; set a contribution")
                 if party.fake and party.trains:
                     needs = "with partial knowledge " * party.needs_own_honest_updates
                     raise SettingError("fake", f"{party.label} {needs}trains on data, which fake clients lack")

@@ -1,6 +1,34 @@
-"""Who earned what: contribution measures and rewards."""
+"""Who earned what: contribution measures and rewards. Needs neither Ray nor the rest of the simulator."""
 
+from raysim.contribution.agreement import CorrelatedAgreement
 from raysim.contribution.base import Contribution, NoContribution, Payroll
+from raysim.contribution.estimators import FedSV, GTGShapley, TMCShapley
+from raysim.contribution.exact import LeaveOneOut, Shapley
+from raysim.contribution.game import Game
+from raysim.contribution.individual import Individual
 
-CONTRIBUTIONS: list[type[Contribution]] = [NoContribution]
-__all__ = ["CONTRIBUTIONS", "Contribution", "NoContribution", "Payroll"]
+CONTRIBUTIONS: list[type[Contribution]] = [
+    NoContribution,
+    Individual,
+    CorrelatedAgreement,
+    LeaveOneOut,
+    Shapley,
+    FedSV,
+    TMCShapley,
+    GTGShapley,
+]
+
+__all__ = [
+    "CONTRIBUTIONS",
+    "Contribution",
+    "CorrelatedAgreement",
+    "FedSV",
+    "GTGShapley",
+    "Game",
+    "Individual",
+    "LeaveOneOut",
+    "NoContribution",
+    "Payroll",
+    "Shapley",
+    "TMCShapley",
+]

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
@@ -76,6 +77,10 @@ def detection_rates(clients: pa.Table) -> dict[str, Any]:
     if "attack_group" in clients.column_names:
         groups = clients["attack_group"].fill_null(-1).to_numpy()
         rates["fnr_by_group"] = [_mean(accepted[attacking & (groups == g)]) for g in range(groups.max() + 1)]
+    if "warm_up" in clients.column_names:
+        later = ~np.isin(clients["round"], clients.filter(pc.equal(clients["warm_up"], 1))["round"])
+        after = _rates(missed=accepted[attacking & later], wronged=~accepted[~malicious & later])
+        rates |= {f"{name}_after_warm_up": rate for name, rate in after.items()}
     return rates
 
 

@@ -97,6 +97,10 @@ class Round:
             "train_loss": self._losses,
         }
         columns |= verdict.scores
+        for strike in self._strikes:
+            for name, value in strike.notes.items():
+                column = columns.setdefault(f"attack_{name}", torch.full((len(batch),), torch.nan, dtype=torch.float64))
+                column[torch.isin(batch.clients, torch.tensor(strike.clients))] = value
         if self._config.contribution.pays:
             with self._clock("contribution"):
                 payroll = self._referee.pay(batch, verdict)

@@ -1,6 +1,6 @@
 """What one group of attackers does in one round."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -20,6 +20,7 @@ class Strike:
     coalition: Coalition
     steps: tuple[Step, ...]
     states: tuple[Any, ...]
+    notes: dict[str, float] = field(default_factory=dict)
 
     @property
     def clients(self) -> tuple[int, ...]:
@@ -45,8 +46,7 @@ class Strike:
 
     def craft(self, batch: UpdateBatch, honest: Tensor, rehearsed: UpdateBatch | None, referee: Referee) -> UpdateBatch:
         """The batch after these attackers have rewritten their own rows. `honest` masks the unpoisoned ones."""
-        steps = [pair for pair in zip(self.steps, self.states, strict=True) if isinstance(pair[0], UpdateStep)]
-        if not steps:
+        if not self.attack.update_steps:
             return batch
         own = torch.isin(batch.clients, torch.tensor(self.clients))
         sees_all = self.attack.knowledge == "full" and bool(honest.any())
@@ -54,7 +54,7 @@ class Strike:
         trainable = self.coalition.server.layout.trainable
         sent = batch.updates.select(own).dense()
         updates, buffers = sent[:, :trainable], sent[:, trainable:]
-        if buffers.numel() and not self.attack.trains and any(s.reads_honest for s, _ in steps):  # type: ignore[attr-defined]
+        if buffers.numel() and not self.attack.trains and self.attack.reads_honest:
             buffers[:] = kernels.median(known.columns(slice(trainable, None)))
         turn = Turn(
             **vars(self.coalition),
@@ -63,10 +63,11 @@ class Strike:
             honest=known.columns(slice(trainable)),
             buffers=buffers,
             trial=_Trial(batch, own, buffers, None if sees_all else known, referee),
+            notes=self.notes,
         )
-        for step, state in steps:
-            assert isinstance(step, UpdateStep)
-            updates[:] = step.craft(updates, turn, state)
+        for step, state in zip(self.steps, self.states, strict=True):
+            if isinstance(step, UpdateStep):
+                updates[:] = step.craft(updates, turn, state)
         return replace(batch, updates=batch.updates.with_rows(own, sent))
 
 

@@ -26,6 +26,7 @@ METRICS = (
     Metric("Final ASR", "asr"),
     *(Metric(key.upper(), key) for key in ("dacc", "fpr", "fnr")),
     *(Metric(f"Client {key.upper()}", f"client_{key}") for key in ("dacc", "fpr", "fnr")),
+    *(Metric(f"Later {key.upper()}", f"{key}_after_warm_up") for key in ("dacc", "fpr", "fnr")),
     Metric("Round s", "seconds_per_round", 1, 2),
     Metric("Total s", "seconds", 1, 1),
     Metric("Defense ms", "defense_seconds_per_round", 1e3),

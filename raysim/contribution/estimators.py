@@ -1,0 +1,147 @@
+"""Estimators of the Shapley value. All orders are drawn from the seed, so no result depends on scheduling."""
+
+from collections.abc import Callable
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from raysim.contribution.base import Floats
+from raysim.contribution.game import Game
+from raysim.contribution.utility import GameValue
+
+ORDERS_PER_WAVE = 32
+GTG_WINDOW = 10
+
+
+class FedSV(GameValue):
+    """The federated Shapley value, from sampled orders or by group testing.
+
+    Group testing draws coalitions of size k with probability in proportion to 1/k + 1/(n − k), estimates the
+    differences between values from them, and shifts those to add up to the round's gain.
+
+    Paper: Wang et al., "A Principled Approach to Data Valuation for Federated Learning".
+    Follows: notes on the paper. The group-testing formula is a recollection with a closing step of ours; the tests
+        check it against the exact value.
+    Assumes: nothing. Group testing pays off only with many clients.
+    Departs: the number of draws is ours.
+
+    estimator: `permutation` or `group-testing`.
+    draws: orders, or coalitions. `auto` is max(30, 3n) orders, or n times as many coalitions.
+    """
+
+    name = "fed-sv"
+    estimator: Literal["permutation", "group-testing"] = "permutation"
+    draws: int | Literal["auto"] = "auto"
+
+    def check(self) -> None:
+        super().check()
+        self.require("draws", self.draws == "auto" or self.draws >= 1, "at least 1, or auto")
+
+    def _solve(self, game: Game, rng: np.random.Generator) -> Floats:
+        players = game.players
+        if self.estimator == "permutation" or players == 1:
+            count = max(30, 3 * players) if self.draws == "auto" else self.draws
+            return game.marginals(random_orders(count, players, rng)).mean(0)
+        count = max(30, 3 * players) * players if self.draws == "auto" else self.draws
+        sizes = np.arange(1, players)
+        odds = 1 / sizes + 1 / (players - sizes)
+        coalitions = random_orders(count, players, rng) < rng.choice(sizes, (count, 1), p=odds / odds.sum())
+        nobody, everybody = game.ends()
+        credits = odds.sum() / count * (game(coalitions) - nobody) @ coalitions
+        return credits - credits.mean() + (everybody - nobody) / players
+
+
+class TMCShapley(GameValue):
+    """Truncated Monte Carlo: walk random orders, and stop each once it has gained all that there is to gain.
+
+    Paper: Ghorbani and Zou, "Data Shapley".
+    Follows: amiratag/DataShapley.
+    Assumes: late joiners add little. Truncation biases the values.
+    Departs: the game is the round's, where the paper retrains for single data points. The tolerance is a share of
+        the round's gain, not of the whole score, and one prefix within it truncates, not six.
+
+    tolerance: an order ends within this share of the round's gain from everybody's utility. 0 never truncates.
+    error, window: stop once the last `window` running means are all within this mean relative error of the newest.
+    orders: the most orders.
+    """
+
+    name = "tmc-shapley"
+    tolerance: float = 0.01
+    error: float = 0.05
+    window: int = 100
+    orders: int = 300
+
+    def check(self) -> None:
+        super().check()
+        self.require("tolerance", 0 <= self.tolerance < 1, "at least 0 and below 1")
+        self.require("error", self.error >= 0, "at least 0")
+        self.require("window", self.window >= 2, "at least 2")
+        self.require("orders", self.orders >= 1, "at least 1")
+
+    def _solve(self, game: Game, rng: np.random.Generator) -> Floats:
+        nobody, everybody = game.ends()
+
+        def wave(done: int) -> Floats:
+            orders = random_orders(min(ORDERS_PER_WAVE, self.orders - done), game.players, rng)
+            return game.marginals(orders, self.tolerance * abs(everybody - nobody))
+
+        return _mean_once_settled(wave, self.window, self.orders, self.window, self.error)
+
+
+class GTGShapley(GameValue):
+    """Guided truncation: skip rounds that gain nothing, put each client first in turn, and truncate each order.
+
+    It stops after more than max(30, n) orders, once the last 10 running means have settled.
+
+    Paper: Liu et al., "GTG-Shapley".
+    Follows: cyyever/torch_algorithm, whose tolerances of 0.001 are for accuracy as a fraction.
+    Assumes: late joiners add little. Truncation biases the values.
+    Departs: that code caps the orders near 0.8·2ⁿ, rescales the values and picks a best coalition. We cap them at
+        `orders` and do neither of the others, so that results compare with the exact value.
+
+    between: everybody gets 0 in a round whose gain is at most this in size.
+    within: an order ends once it is closer than this to everybody's utility.
+    error: the mean relative error at which the running means have settled.
+    orders: no new cycle of n orders begins after so many.
+    """
+
+    name = "gtg-shapley"
+    between: float = 1e-3
+    within: float = 1e-3
+    error: float = 0.05
+    orders: int = 200
+
+    def check(self) -> None:
+        super().check()
+        for key in ("between", "within", "error"):
+            self.require(key, getattr(self, key) >= 0, "at least 0")
+        self.require("orders", self.orders >= 1, "at least 1")
+
+    def _solve(self, game: Game, rng: np.random.Generator) -> Floats:
+        players = game.players
+        nobody, everybody = game.ends()
+        if self.between and abs(everybody - nobody) <= self.between:
+            return np.zeros(players)
+        cycles = -(-ORDERS_PER_WAVE // players)
+
+        def wave(done: int) -> Floats:
+            leaders = np.tile(np.eye(players), (min(cycles, -(-(self.orders - done) // players)), 1))
+            return game.marginals((rng.random(leaders.shape) - leaders).argsort(1), self.within)
+
+        return _mean_once_settled(wave, max(30, players) + 1, self.orders, GTG_WINDOW, self.error)
+
+
+def random_orders(count: int, players: int, rng: np.random.Generator) -> NDArray[np.int64]:
+    return rng.permuted(np.tile(np.arange(players), (count, 1)), axis=1)
+
+
+def _mean_once_settled(wave: Callable[[int], Floats], least: int, most: int, window: int, error: float) -> Floats:
+    """The mean of the marginals that `wave` gives, told how many there are so far."""
+    marginals = wave(0)
+    while True:
+        means = (marginals.cumsum(0) / np.arange(1, len(marginals) + 1)[:, None])[-window:]
+        drift = (np.abs(means - means[-1]) / (np.abs(means[-1]) + 1e-12)).mean(1).max()
+        if len(marginals) >= most or (len(marginals) >= least and drift < error):
+            return means[-1]
+        marginals = np.concatenate([marginals, wave(len(marginals))])
