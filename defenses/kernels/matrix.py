@@ -32,7 +32,10 @@ class Block:
 
 @dataclass(frozen=True)
 class MixedBlock:
-    """The rows of `weights @ source`, which are computed only as they are read."""
+    """The rows of `weights @ source`, which are computed only as they are read.
+
+    The product is float64, since a float32 one rounds differently with the number of threads.
+    """
 
     weights: Tensor  # its columns are in the source's stacking order
     source: "BlockMatrix"
@@ -40,7 +43,7 @@ class MixedBlock:
 
     def read(self, columns: slice) -> Tensor:
         source = self.source.columns(columns)
-        parts = [self.weights @ source.tile(span) for span in source.spans(len(source))]
+        parts = [(self.weights @ source.tile(span).double()).float() for span in source.spans(len(source))]
         return parts[0] if len(parts) == 1 else torch.cat(parts, 1)
 
     def columns(self, span: slice) -> Self:
@@ -96,7 +99,7 @@ class BlockMatrix:
 
     def mixed(self, weights: Tensor) -> Self:
         """`weights @ self` for weights [m, n]. It takes no memory, and every pass over it mixes anew."""
-        weights = weights.to(self.device, torch.float32)[:, self.stacking_order()]
+        weights = weights.to(self.device, torch.float64)[:, self.stacking_order()]
         return replace(self, blocks=(MixedBlock(weights, self, torch.arange(len(weights), device=self.device)),))
 
     def gather(self, indices: Tensor) -> Self:

@@ -19,11 +19,11 @@ def low_frequencies(matrix: BlockMatrix) -> Tensor:
 
     side = isqrt(matrix.width - 1) + 1
     waves = dct(np.eye(side), norm="ortho", axis=0)[: side // 2 + 1] / sqrt(side)
-    basis = torch.from_numpy(waves).to(matrix.device, torch.float32)
+    basis = torch.from_numpy(waves).to(matrix.device)  # float64, so that the thread count does not show
     frequencies = torch.arange(len(basis), device=matrix.device)
     down, across = (frequencies[:, None] + frequencies <= side // 2).nonzero().T
     coefficients = torch.empty(len(matrix), len(down), device=matrix.device)
     for rows, band in matrix.bands():
-        squares = pad(band, (0, side**2 - matrix.width)).view(-1, side, side)
-        coefficients[rows] = (basis @ (squares @ basis.T))[:, down, across]
+        squares = pad(band.double(), (0, side**2 - matrix.width)).view(-1, side, side)
+        coefficients[rows] = (basis @ (squares @ basis.T))[:, down, across].float()
     return coefficients
