@@ -58,11 +58,12 @@ class WeakDP(NormClipping):
 
     bound: τ, or `median` for the round's median norm.
     weights: `samples` weighs each update by its client's sample count, `uniform` weighs all alike.
-    noise: σ, the standard deviation as a multiple of τ.
+    noise: σ, the standard deviation as a multiple of τ. The noise's length is σ·τ·√d for d parameters, so a
+        larger model bears less.
     """
 
     name = "weak-dp"
-    noise: float = 0.002
+    noise: float = 0.001
 
     def check(self) -> None:
         super().check()
