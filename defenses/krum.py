@@ -1,4 +1,4 @@
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -9,6 +9,7 @@ from raysim.defenses.base import Defense, Server, Verdict
 from raysim.defenses.batch import UpdateBatch
 from raysim.defenses.fedavg import FedAvg
 from raysim.defenses.nesting import Filter
+from raysim.defenses.settings import SettingError
 from raysim.defenses.tolerance import Tolerant
 
 
@@ -61,12 +62,15 @@ class MultiKrum(Tolerant, Filter):
         super().check()
         self.require("keep", self.keep == "auto" or self.keep >= 1, "at least 1, or auto")
 
-    def _kept(self, updates: int) -> int:
-        return updates - self.attackers(updates) if self.keep == "auto" else min(self.keep, updates)
+    def init(self, server: Server) -> Any:
+        if self.keep != "auto" and self.keep > server.per_round:
+            raise SettingError("keep", f"multi-krum can never keep {self.keep} of {server.per_round} clients a round")
+        return super().init(server)
 
     def screen(self, batch: UpdateBatch, server: Server) -> tuple[Tensor, dict[str, Tensor]]:
-        scores = krum_scores(distances_within(batch), self.attackers(len(batch)))
-        return batch.lowest(scores, self._kept(len(batch))), {"krum": scores}
+        f = self.attackers(len(batch))
+        scores = krum_scores(distances_within(batch), f)
+        return batch.lowest(scores, len(batch) - f if self.keep == "auto" else self.keep), {"krum": scores}
 
 
 def distances_within(batch: UpdateBatch) -> Tensor:

@@ -21,7 +21,7 @@ class MultiMetrics(Filter):
     Paper: Huang et al., "Multi-metrics adaptively identifies backdoors in Federated learning".
     Follows: siquanhuang/Multi-metrics_against_backdoors_in_FL, which does not centre the triples.
     Assumes: an honest majority, and n ≥ 4; with fewer Σ is singular and the choice means little. It bounds
-        no update's size.
+        no update's size, and the whitened score can rank even a huge one among the lowest.
     Departs: the triples are scaled to unit variance and Σ⁻¹ is a pseudo-inverse. At least one client is kept,
         and ties go to the lower id. The paper's own features were not checked.
 

@@ -22,7 +22,7 @@ class Nesting(Defense):
 
 
 class Filter(Nesting):
-    """Drops some of a round's updates, and leaves the rest to its `rule`."""
+    """The updates that this filter drops never reach its `rule`, and count as rejected."""
 
     def screen(self, batch: UpdateBatch, server: Server) -> tuple[Tensor, dict[str, Tensor]]:
         """A mask of the rows to keep, and the scores behind it, all on the CPU."""

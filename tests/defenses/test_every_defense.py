@@ -29,7 +29,7 @@ from tests.defenses.helpers import batch_of, honest, judge, server_for
 
 # The defenses of which a promise below is not made.
 EXCEPTIONS = {
-    "bounds a huge update": {"fedavg", "rlr", "foolsgold", "freqfed"},
+    "bounds a huge update": {"fedavg", "rlr", "foolsgold", "multi-metrics", "freqfed"},
     "accepts all equal updates": {"foolsgold", "krum", "multi-krum", "bulyan", "dnc", "multi-metrics"},
     "gives equal updates back": {"foolsgold", "weak-dp", "flame"},
     "outvotes wild statistics": {"fedavg"},

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.spatial.distance import cdist
 
-from raysim.defenses import Bulyan, Krum, Median, MultiKrum
+from raysim.defenses import Bulyan, Krum, Median, MultiKrum, SettingError
 from tests.defenses.helpers import honest, judge, server_for
 
 POINTS = [[0, 0], [1, 0], [0, 2], [2, 3], [10, 10]]
@@ -34,6 +34,11 @@ def test_multi_krum_aggregates_the_lowest_scores_unweighted(defense, kept, step)
     verdict = judge(defense, POINTS, samples=[1, 2, 3, 4, 5])
     assert verdict.accepted.tolist() == [row < kept for row in range(5)]
     assert verdict.update.tolist() == step
+
+
+def test_keeping_more_than_a_round_holds_is_refused():
+    with pytest.raises(SettingError, match="multi-krum can never keep 11 of 10 clients"):
+        MultiKrum(keep=11).init(server_for(2))
 
 
 @pytest.mark.parametrize(("count", "f"), [(7, 1), (10, 1), (15, 3), (22, 4)])
