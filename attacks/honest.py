@@ -1,0 +1,40 @@
+"""What attackers work out from the honest updates that they know."""
+
+from collections.abc import Callable
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from raysim.defenses import kernels
+from raysim.defenses.kernels import BlockMatrix
+
+Direction = Literal["deviation", "unit", "sign"]
+
+
+def mean_of(honest: BlockMatrix) -> Tensor:
+    return kernels.weighted_sum(honest, torch.full((len(honest),), 1 / len(honest)))
+
+
+def deviation_of(honest: BlockMatrix) -> Tensor:
+    """Each coordinate's sample standard deviation; zero for a single update."""
+    return _by_column(honest, lambda tile: (tile - tile.mean(0)).square_().sum(0) / max(len(tile) - 1, 1)).sqrt_()
+
+
+def range_of(honest: BlockMatrix) -> tuple[Tensor, Tensor]:
+    return _by_column(honest, lambda tile: tile.amin(0)), _by_column(honest, lambda tile: tile.amax(0))
+
+
+def push_of(honest: BlockMatrix, mean: Tensor, direction: Direction) -> Tensor:
+    """p in `μ − γ·p`."""
+    match direction:
+        case "deviation":
+            return deviation_of(honest)
+        case "unit":
+            return torch.nn.functional.normalize(mean, dim=0)
+        case "sign":
+            return mean.sign()
+
+
+def _by_column(matrix: BlockMatrix, reduce: Callable[[Tensor], Tensor]) -> Tensor:
+    return torch.cat([reduce(matrix.tile(columns)) for columns in matrix.spans(len(matrix))])

@@ -1,0 +1,74 @@
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from raysim.attacks.badnets import BadNets
+from raysim.attacks.coalition import Coalition, Turn
+from raysim.attacks.steps import Step, UpdateStep
+from raysim.defenses import Server
+from raysim.defenses.curvature import Curvature
+
+
+class FLDetectorAdaptive(BadNets):
+    """Against FLDetector: blend the poisoned update with the one that the server predicts.
+
+    Each attacker sends λ·u + (1 − λ)·û, where û is its last submission moved by the L-BFGS estimate that the
+    broadcast models give. Alone it carries the plain backdoor; `fang-trim+fldetector-adaptive` blends that attack.
+
+    Paper: Zhang et al., "FLDetector: Defending Federated Learning Against Model Poisoning Attacks via Detecting
+        Malicious Clients".
+    Follows: notes on the paper. The authors' code does not hold this attack.
+    Assumes: attackers see every broadcast model, and strike whenever they take part.
+    Departs: the blend is our closed form for an objective that we could not check.
+
+    strength: λ. 1 is the plain attack; lower is stealthier and weaker.
+    window: the pairs that the estimate uses, as in the defense.
+    """
+
+    name = "fldetector-adaptive"
+    yields_poison = True
+    strength: float = 0.5
+    window: int = 10
+
+    def check(self) -> None:
+        super().check()
+        self.require("strength", 0 < self.strength <= 1, "above 0 and at most 1")
+        self.require("window", self.window >= 1, "at least 1")
+
+    def steps(self) -> tuple[Step, ...]:
+        return *super().steps(), FollowPrediction(self.strength, self.window)
+
+
+@dataclass
+class Submissions:
+    curvature: Curvature
+    broadcast: Tensor  # the parameters last seen
+    has_sent: Tensor  # by rank, as are the next two
+    sent: Tensor
+    sent_for: Tensor  # the parameters that it was an update of
+
+
+@dataclass(frozen=True)
+class FollowPrediction(UpdateStep):
+    strength: float
+    window: int
+
+    def init(self, server: Server, attackers: int) -> Submissions:
+        start = server.parameters
+        sent, sent_for = (start.new_zeros(attackers, len(start)) for _ in range(2))
+        return Submissions(Curvature.empty(start), start.clone(), torch.zeros(attackers).bool(), sent, sent_for)
+
+    def observe(self, coalition: Coalition, state: Submissions) -> None:
+        parameters = coalition.server.parameters
+        if not torch.equal(parameters, state.broadcast):
+            state.curvature.observe(state.broadcast, parameters - state.broadcast, self.window)
+            state.broadcast = parameters.clone()
+
+    def craft(self, updates: Tensor, turn: Turn, state: Submissions) -> Tensor:
+        ranks, parameters = torch.tensor(turn.ranks), turn.server.parameters
+        if (known := state.has_sent[ranks]).any():
+            predicted = state.sent[ranks[known]] + state.curvature.times(parameters - state.sent_for[ranks[known]])
+            updates[known] = predicted.lerp_(updates[known], self.strength)
+        state.has_sent[ranks], state.sent[ranks], state.sent_for[ranks] = True, updates, parameters
+        return updates

@@ -1,0 +1,73 @@
+"""Attacks that send the opposite of an honest update."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from torch import Tensor
+
+from raysim.attacks.base import Attack
+from raysim.attacks.coalition import Turn
+from raysim.attacks.honest import mean_of
+from raysim.attacks.steps import Step, UpdateStep
+
+
+class SignFlip(Attack):
+    """Train honestly, and send the update negated and multiplied.
+
+    Follows: vio1etus/FLPoison and zaixizhang/FLDetector.
+    Assumes: for `auto`, that attackers know their share of the round's samples.
+    Departs: those use a factor of 1, which with an honest majority only slows FedAvg down. `auto` is ours.
+
+    factor: s in −s·u. `auto` is 2·(n − f)/f for equal shards, twice what brings FedAvg to a halt, and at least 1.
+    """
+
+    name = "sign-flip"
+    factor: float | Literal["auto"] = "auto"
+
+    def check(self) -> None:
+        super().check()
+        self.require("factor", self.factor == "auto" or self.factor > 0, "above 0, or auto")
+
+    def steps(self) -> tuple[Step, ...]:
+        return (Negate(self.factor),)
+
+
+@dataclass(frozen=True)
+class Negate(UpdateStep):
+    factor: float | Literal["auto"]
+
+    def craft(self, updates: Tensor, turn: Turn, state: None) -> Tensor:
+        return updates.mul_(-(max(2 / turn.share - 2, 1) if self.factor == "auto" else self.factor))
+
+
+class IPM(Attack):
+    """Inner-product manipulation: every attacker sends −ε times the honest mean.
+
+    The plain mean is reversed once ε exceeds (n − f)/f. A small ε hides from Krum.
+
+    Paper: Xie et al., "Fall of Empires".
+    Follows: LPD-EPFL/byzfl, whose default this is; vio1etus/FLPoison has 0.1.
+    Assumes: knowledge of some honest updates.
+    Departs: nothing known.
+
+    epsilon: ε.
+    """
+
+    name = "ipm"
+    epsilon: float = 2.0
+
+    def check(self) -> None:
+        super().check()
+        self.require("epsilon", self.epsilon > 0, "above 0")
+
+    def steps(self) -> tuple[Step, ...]:
+        return (OpposeMean(self.epsilon),)
+
+
+@dataclass(frozen=True)
+class OpposeMean(UpdateStep):
+    epsilon: float
+    reads_own, reads_honest = False, True
+
+    def craft(self, updates: Tensor, turn: Turn, state: None) -> Tensor:
+        return -self.epsilon * mean_of(turn.honest)

@@ -1,0 +1,29 @@
+"""What attackers learn from watching the broadcasts."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from raysim.attacks.coalition import Coalition
+from raysim.attacks.steps import Step
+from raysim.defenses import Server
+
+
+@dataclass
+class Trail:
+    weights: Tensor  # the parameters last broadcast
+    step: Tensor  # their last change; zero until there has been one
+
+
+class Watching(Step):
+    """A step whose state is the trail of the global model."""
+
+    def init(self, server: Server, attackers: int) -> Trail:
+        weights = server.parameters.clone()
+        return Trail(weights, torch.zeros_like(weights))
+
+    def observe(self, coalition: Coalition, state: Trail) -> None:
+        weights = coalition.server.parameters
+        if not torch.equal(weights, state.weights):
+            state.weights, state.step = weights.clone(), weights - state.weights

@@ -1,0 +1,123 @@
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from raysim.defenses import clustering, kernels
+from raysim.defenses.base import Server, Verdict
+from raysim.defenses.batch import UpdateBatch
+from raysim.defenses.curvature import Curvature
+from raysim.defenses.history import History
+from raysim.defenses.nesting import Nesting
+from raysim.defenses.settings import SettingError
+
+PAPERS_START = 50
+FIRST_SCORED_ROUND = 3  # two rounds make the first pair
+GAP_REFERENCES = 20
+
+
+@dataclass
+class DetectorState:
+    updates: History  # each client's last
+    models: Tensor  # [k, d], those that some client's last update started from
+    model_of: Tensor  # by client; −1 for those not seen yet
+    curvature: Curvature
+    errors: Tensor  # [clients, window], newest last, NaN where there is none yet
+    fired: Tensor
+    rule: Any
+
+
+class FLDetector(Nesting):
+    """Finds the clients whose updates are inconsistent over time, bans them, and restarts training.
+
+    Each update is predicted from the client's last one and an L-BFGS estimate of the Hessian. A client's suspicion
+    is the mean of its last errors, each relative to its round's. Once the gap statistic finds more than one
+    cluster among the suspicions, 2-means splits them and the higher cluster is banned. This fires once. Training
+    then starts again from the initial weights, for the full number of rounds.
+
+    Paper: Zhang et al., "FLDetector: Defending Federated Learning Against Model Poisoning Attacks via Detecting
+        Malicious Clients".
+    Follows: a summary of the paper, and zaixizhang/FLDetector.
+    Assumes: honest updates change smoothly, as one full-batch step a round does. With few clients or noisy local
+        training the gap test fires on honest ones.
+    Departs: the paper has every client in every round. A sampled client is predicted from the model that it last
+        trained, and skipped the first time. Errors are divided by their round's mean, not its sum. The compact
+        system is solved by least squares in float64.
+
+    window: N, the pairs in the estimate and the errors in a suspicion.
+    start: the first round in which it may fire. `auto` is the paper's 50, or halfway through a shorter run.
+    rule: aggregates every round's updates.
+    """
+
+    name = "fldetector"
+    bans = True
+    window: int = 10
+    start: int | Literal["auto"] = "auto"
+
+    def check(self) -> None:
+        self.require("window", self.window >= 1, "at least 1")
+        self.require("start", self.start == "auto" or self.start >= FIRST_SCORED_ROUND, "at least 3, or auto")
+
+    def init(self, server: Server) -> DetectorState:
+        if (start := self._start(server)) > server.rounds:
+            raise SettingError("start", f"fldetector would start in round {start}, after the last, {server.rounds}")
+        parameters = server.parameters
+        return DetectorState(
+            updates=History.empty(server, len(parameters)),
+            models=parameters.new_empty(0, len(parameters)),
+            model_of=torch.full((server.population,), -1),
+            curvature=Curvature.empty(parameters),
+            errors=torch.full((server.population, self.window), torch.nan, dtype=torch.float64),
+            fired=torch.tensor(False),
+            rule=super().init(server),
+        )
+
+    def aggregate(self, batch: UpdateBatch, server: Server, state: DetectorState) -> Verdict:
+        if state.fired:
+            return self.rule.aggregate(batch, server, state.rule)
+        self._record_errors(batch, server, state)
+        suspicion = state.errors.nanmean(1)
+        scores = {"suspicion": suspicion[batch.clients]}
+        if server.round >= self._start(server) and (banned := suspects(suspicion, server.rng("fldetector gap"))).any():
+            state.fired.fill_(True)
+            state.updates.rows.resize_(0, len(server.parameters))
+            state.rule = self.rule.init(server)
+            return Verdict(None, ~banned[batch.clients], scores, tuple(banned.nonzero().flatten().tolist()), True)
+        verdict = self.rule.aggregate(batch, server, state.rule)
+        if verdict.update is not None:
+            state.curvature.observe(server.parameters, verdict.update, self.window)
+        return replace(verdict, scores={**verdict.scores, **scores})
+
+    def _start(self, server: Server) -> int:
+        return max(min(PAPERS_START, server.rounds // 2), FIRST_SCORED_ROUND) if self.start == "auto" else self.start
+
+    def _record_errors(self, batch: UpdateBatch, server: Server, state: DetectorState) -> None:
+        clients, parameters = batch.clients, server.parameters
+        slots, new = state.updates.admit(clients)
+        used, shift_of = state.model_of[clients].clamp(min=0).unique(return_inverse=True)
+        shifts = state.curvature.times(parameters - (state.models[used] if len(state.models) else parameters[None]))
+        errors = kernels.prediction_errors(batch.updates, state.updates.rows, slots, shifts, shift_of).cpu()[~new]
+        if len(state.curvature.moves) and errors.any():
+            relative = (errors / errors.mean()).unsqueeze(1)
+            state.errors[clients[~new]] = torch.cat([state.errors[clients[~new], 1:], relative], 1)
+
+        state.model_of[clients] = -1
+        free = min(set(range(len(state.models) + 1)) - set(state.model_of.tolist()))
+        if free == len(state.models):
+            state.models = torch.cat([state.models, parameters[None]])
+        state.models[free], state.model_of[clients] = parameters, free
+
+
+def suspects(suspicion: Tensor, rng: np.random.Generator) -> Tensor:
+    """The higher of two clusters, if the gap statistic prefers several to one. NaN stands for no score."""
+    scores = suspicion[~suspicion.isnan()].numpy()
+    if len(scores) < 3 or np.ptp(scores) <= 1e-6 * scores.max():
+        return torch.zeros_like(suspicion, dtype=torch.bool)
+    samples = np.vstack([(scores - scores.min()) / np.ptp(scores), rng.uniform(size=(GAP_REFERENCES, len(scores)))])
+    split_spreads, lower_counts = clustering.two_means(samples)
+    one, two = np.log(np.maximum([samples.var(1) * len(scores), split_spreads], np.finfo(float).tiny))
+    # The rule picks k = 1 exactly when Gap(1) ≥ Gap(2) − error(2), so no larger k need be tried.
+    several = one[1:].mean() - one[0] < two[1:].mean() - two[0] - two[1:].std() * np.sqrt(1 + 1 / GAP_REFERENCES)
+    return (suspicion >= np.sort(scores)[lower_counts[0]]) & bool(several)

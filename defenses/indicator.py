@@ -1,0 +1,109 @@
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy, one_hot
+
+from raysim.defenses.base import Server, Verdict
+from raysim.defenses.batch import UpdateBatch
+from raysim.defenses.local_model import LocalModel, Samples
+from raysim.defenses.nesting import Nesting
+from raysim.defenses.probing import probe_clients
+from raysim.defenses.streams import stream
+
+BATCH = 64
+
+
+@dataclass
+class IndicatorState:
+    buffers: Tensor  # the BatchNorm statistics of the indicator set, from this round's planting
+    rule: Any
+
+
+class BackdoorIndicator(Nesting):
+    """Plants a task of its own in the broadcast model, and flags the models that still remember it.
+
+    The task is out-of-distribution images with random labels. Honest training erases it, while backdoor training
+    keeps it for the target label. So a model is flagged if its accuracy on some one label stays high.
+
+    Paper: Li and Dai, "BackdoorIndicator: Leveraging OOD Data for Proactive Backdoor Detection in Federated Learning".
+    Follows: ybdai7/Backdoor-indicator-defense.
+    Assumes: a backdoor, and local training that is long enough to erase the task. Its authors start it at round 1100
+        on ResNet-18, and their threshold need not suit a small model without BatchNorm.
+    Departs: the images are noise. Planting has a constant rate, and stops once the task is learned.
+
+    samples: the size of the indicator set.
+    epochs, lr: the most training that plants it, with momentum 0.9 and weight decay 0.0005.
+    proximity: the weight of ‖w' − w‖ in that training's loss.
+    threshold: the accuracy on one label that flags a model.
+    start: the first round in which it plants and checks.
+    rule: aggregates the updates that pass.
+    """
+
+    name = "backdoor-indicator"
+    outermost = True
+    samples: int = 800
+    epochs: int = 200
+    lr: float = 0.005
+    proximity: float = 0.2
+    threshold: float = 0.95
+    start: int = 1
+
+    def check(self) -> None:
+        for key in ("samples", "epochs", "start"):
+            self.require(key, getattr(self, key) >= 1, "at least 1")
+        self.require("lr", self.lr > 0, "above 0")
+        self.require("proximity", self.proximity >= 0, "at least 0")
+        self.require("threshold", 0 < self.threshold <= 1, "above 0 and at most 1")
+
+    def init(self, server: Server) -> IndicatorState:
+        self.require("start", self.start <= server.rounds, f"at most the last round, {server.rounds}")
+        self.require("samples", self.samples >= server.classes, f"at least the {server.classes} classes")
+        return IndicatorState(server.weights[server.layout.trainable :].cpu().clone(), super().init(server))
+
+    def broadcast(self, server: Server, state: IndicatorState) -> Tensor:
+        if server.round < self.start:
+            return server.weights
+        [(parameters, buffers)] = server.workers(partial(plant, self), server.weights)([(self._task(server),)])
+        state.buffers.copy_(buffers)
+        planted = torch.cat([parameters.to(server.weights), server.weights[len(parameters) :]])
+        return planted if planted.isfinite().all() else server.weights
+
+    def aggregate(self, batch: UpdateBatch, server: Server, state: IndicatorState) -> Verdict:
+        if server.round < self.start:
+            return self.rule.aggregate(batch, server, state.rule)
+        recall = probe_clients(batch, server, best_label_accuracy, self._task(server), state.buffers)
+        verdict = self.rule.aggregate_kept(recall < self.threshold, batch, server, state.rule)
+        return replace(verdict, scores={**verdict.scores, "indicator_accuracy": recall})
+
+    def _task(self, server: Server) -> Samples:
+        images = stream(server.seed, "indicator").integers(
+            256, size=(self.samples, *server.image_shape), dtype=np.uint8
+        )
+        return Samples(torch.from_numpy(images), torch.arange(self.samples) % server.classes)
+
+
+def plant(settings: BackdoorIndicator, model: LocalModel, weights: Tensor, task: Samples) -> tuple[Tensor, Tensor]:
+    """The parameters that have learned the task, and its BatchNorm statistics."""
+    start, buffers = (part.clone() for part in weights.tensor_split([model.layout.trainable]))
+    parameters, inputs = start.clone().requires_grad_(), model.normalise(task.images)
+    optimiser = torch.optim.SGD([parameters], settings.lr, momentum=0.9, weight_decay=5e-4)
+    for _ in range(settings.epochs):
+        for rows in torch.randperm(len(inputs)).tensor_split(-(-len(inputs) // BATCH)):
+            loss = cross_entropy(model.forward(parameters, buffers, inputs[rows], training=True), task.labels[rows])
+            optimiser.zero_grad()
+            (loss + settings.proximity * (parameters - start).norm()).backward()
+            optimiser.step()
+        if torch.equal(model.logits(torch.cat([parameters.detach(), buffers])[None], inputs)[0].argmax(1), task.labels):
+            break
+    return parameters, buffers
+
+
+def best_label_accuracy(model: LocalModel, models: Tensor, task: Samples, buffers: Tensor) -> Tensor:
+    models = torch.cat([models[:, : model.layout.trainable], buffers.expand(len(models), -1)], 1)
+    right = model.logits(models, model.normalise(task.images)).argmax(2) == task.labels
+    labels = one_hot(task.labels).double()
+    return (right.double() @ labels / labels.sum(0)).amax(1)

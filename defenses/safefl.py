@@ -1,0 +1,168 @@
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from raysim.defenses import clustering, kernels
+from raysim.defenses.base import Server, Verdict
+from raysim.defenses.batch import UpdateBatch
+from raysim.defenses.condensation import SyntheticSet, condense
+from raysim.defenses.local_model import LocalModel
+from raysim.defenses.nesting import Nesting
+from raysim.defenses.probing import probe_clients
+from raysim.defenses.settings import SettingError
+
+LONGEST_WARM_UP = 25
+WORST_LOSS = 1e30
+
+
+@dataclass
+class SafeState:
+    trajectory: Tensor  # the global models of the warm-up, on the CPU; no rows once they have been used
+    data: SyntheticSet
+    learned: Tensor
+    matching_error: Tensor
+    rule: Any
+
+
+class SafeFL(Nesting):
+    """Both forms of SafeFL judge a client's model by its loss on a synthetic set, and need no real data.
+
+    In the warm-up, 2-means splits the updates and the larger cluster is aggregated. The set is then learned, once,
+    so that SGD on it retraces the global models of those rounds. `matching_error` records how well: near 1 it has
+    learned nothing. The summary gives the detection rates after the warm-up apart.
+
+    Paper: Dou et al., "Toward Malicious Clients Detection in Federated Learning".
+    Follows: its abstract and a summary, for the three stages and the two decisions; pipilurj/DynaFed for the
+        trajectory matching. The paper itself and the authors' code were not available.
+    Assumes: an honest majority, and a warm-up that keeps the attackers out.
+    Departs: every number is ours, as are the relative matching error, Adam, and the learned step size. None of the
+        paper's results could be checked.
+
+    warm_up: the rounds before the set is learned. `auto` is 25, or a third of a shorter run.
+    samples: the size of the set.
+    iterations: the steps of learning it. 0 leaves random inputs with random labels.
+    inner_steps, span: so many steps of SGD on the set are to match so many rounds.
+    rule: aggregates the accepted updates.
+    """
+
+    warm_up: int | Literal["auto"] = "auto"
+    samples: int = 100
+    iterations: int = 300
+    inner_steps: int = 5
+    span: int = 3
+
+    def check(self) -> None:
+        self.require("warm_up", self.warm_up == "auto" or self.warm_up >= 1, "at least 1, or auto")
+        self.require("iterations", self.iterations >= 0, "at least 0")
+        for key in ("samples", "inner_steps", "span"):
+            self.require(key, getattr(self, key) >= 1, "at least 1")
+
+    def init(self, server: Server) -> SafeState:
+        if (warm_up := self._warm_up(server)) >= server.rounds:
+            raise SettingError("warm_up", f"{self.name} would still be warming up in the last round, {server.rounds}")
+        if self.warm_up != "auto" and self.span > warm_up:
+            raise SettingError("span", f"must be at most the {warm_up} rounds of the warm-up, not {self.span}")
+        data = SyntheticSet.random(server, self.samples, server.rng("safefl inputs"))
+        trajectory = torch.empty(0, server.layout.size)
+        return SafeState(trajectory, data, torch.tensor(False), torch.tensor(torch.nan), super().init(server))
+
+    def aggregate(self, batch: UpdateBatch, server: Server, state: SafeState) -> Verdict:
+        warming_up = server.round <= self._warm_up(server)
+        if not state.learned:
+            state.trajectory = torch.cat([state.trajectory, server.weights.cpu()[None]])
+        scores = {"warm_up": torch.full((len(batch),), warming_up)}
+        if warming_up:
+            kept, weighted = larger_cluster(batch, server), batch
+        else:
+            if not state.learned:
+                self._learn(server, state)
+            losses = probe_clients(batch, server, synthetic_losses, state.data).nan_to_num(WORST_LOSS, WORST_LOSS)
+            scores |= {"synthetic_loss": losses, "matching_error": state.matching_error.expand(len(batch)).clone()}
+            kept, weighted = self.choose(losses), self.weigh(batch, losses)
+        verdict = self.rule.aggregate_kept(kept, weighted, server, state.rule)
+        return replace(verdict, scores={**verdict.scores, **scores})
+
+    def choose(self, losses: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def weigh(self, batch: UpdateBatch, losses: Tensor) -> UpdateBatch:
+        return batch
+
+    def _warm_up(self, server: Server) -> int:
+        return max(min(LONGEST_WARM_UP, server.rounds // 3), 1) if self.warm_up == "auto" else self.warm_up
+
+    def _learn(self, server: Server, state: SafeState) -> None:
+        span = min(self.span, len(state.trajectory) - 1)
+        moved = (state.trajectory[span:] != state.trajectory[: len(state.trajectory) - span]).any(1).nonzero().flatten()
+        if self.iterations and len(moved):
+            starts = moved[server.rng("safefl starts").integers(len(moved), size=self.iterations)]
+            learn = server.workers(retrace, state.trajectory)
+            [(state.data, errors)] = learn([(state.data, starts, span, self.inner_steps)])
+            state.matching_error.fill_(errors[-len(state.trajectory) :].nanmedian())
+        state.trajectory = torch.empty(0, server.layout.size)
+        state.learned.fill_(True)
+
+
+class SafeFLML(SafeFL):
+    """SafeFL by the median loss: accept the half of the clients whose loss on the synthetic set is lowest.
+
+    So with a share ρ of attackers its FPR is at least (0.5 − ρ)/(1 − ρ).
+
+    Departs: a loss equal to the median passes. Weighing by the inverse loss is a recollection, not checked.
+
+    weights: weigh the accepted updates by their `inverse-loss`, or by their `samples`.
+    """
+
+    name = "safefl-ml"
+    weights: Literal["inverse-loss", "samples"] = "inverse-loss"
+
+    def choose(self, losses: Tensor) -> Tensor:
+        return losses <= losses.median()  # of an even count the lower middle value, which passes the same clients
+
+    def weigh(self, batch: UpdateBatch, losses: Tensor) -> UpdateBatch:
+        return batch if self.weights == "samples" else replace(batch, samples=1 / losses.clamp(min=1e-12))
+
+
+class SafeFLCL(SafeFL):
+    """SafeFL by clustering: accept the largest cluster of the losses on the synthetic set.
+
+    Departs: mean shift is a recollection, not checked. Its bandwidth is ours, and of equal clusters the one with
+        the lowest loss wins.
+
+    quantile: the bandwidth is the mean distance within which a loss has this share of the others.
+    """
+
+    name = "safefl-cl"
+    quantile: float = 0.5
+
+    def check(self) -> None:
+        super().check()
+        self.require("quantile", 0 < self.quantile <= 1, "above 0 and at most 1")
+
+    def choose(self, losses: Tensor) -> Tensor:
+        labels = clustering.mean_shift(losses.clamp(min=1e-12).log().numpy()[:, None], self.quantile)
+        return torch.from_numpy(clustering.largest_cluster(labels, losses.numpy()))
+
+
+def larger_cluster(batch: UpdateBatch, server: Server) -> Tensor:
+    """By 2-means, on all principal components, which keep every distance. Of equals, that of the shortest update."""
+    gram, by_id = kernels.gram(batch.updates), batch.clients.argsort()
+    points = kernels.principal_components(gram, len(batch)).cpu()
+    labels = np.empty(len(batch), np.int64)
+    labels[by_id.numpy()] = clustering.k_means(points[by_id].numpy(), 2, server.rng("safefl clusters"))
+    return torch.from_numpy(clustering.largest_cluster(labels, gram.diagonal().cpu().numpy()))
+
+
+def retrace(
+    model: LocalModel, trajectory: Tensor, data: SyntheticSet, starts: Tensor, span: int, steps: int
+) -> tuple[SyntheticSet, Tensor]:
+    parameters = trajectory[:, : model.layout.trainable]
+    moves = ((trajectory[start], parameters[start + span] - parameters[start]) for start in starts.tolist())
+    return condense(model, data, moves, steps)
+
+
+def synthetic_losses(model: LocalModel, models: Tensor, data: SyntheticSet) -> Tensor:
+    return -(model.logits(models, data.inputs).double().log_softmax(2) * data.label_logits.softmax(1)).sum(2).mean(1)
