@@ -1,25 +1,24 @@
 """Attacks: triggers, schedules and the steps that poison. Imported as `raysim.attacks`."""
 
 from raysim.attacks.a3fl import A3FL
-from raysim.attacks.edge_case import EdgeCase
-from raysim.attacks.fang import FangKrum, FangTrim
-from raysim.attacks.gaussian import Gaussian
-from raysim.attacks.incentive import FreeRider, GradientAmplification
-from raysim.attacks.lie import LIE, LIEBackdoor
-from raysim.attacks.mimicry import FLDetectorAdaptive
-from raysim.attacks.push import DefenseAware, MinMax, MinSum
-from raysim.attacks.reversal import IPM, SignFlip
-from raysim.attacks.steering import PGD, ConstrainAndScale, Neurotoxin
-
 from raysim.attacks.adaptive import Adaptive
 from raysim.attacks.badnets import BadNets
 from raysim.attacks.base import THREAT_MODEL, Attack, NoAttack
 from raysim.attacks.coalition import Coalition, Turn
 from raysim.attacks.composition import Combined, Hybrid
 from raysim.attacks.dba import DBA
+from raysim.attacks.edge_case import EdgeCase
+from raysim.attacks.fang import FangKrum, FangTrim
+from raysim.attacks.gaussian import Gaussian
 from raysim.attacks.goals import Goal
+from raysim.attacks.incentive import FreeRider, GradientAmplification
 from raysim.attacks.label_flip import LabelFlip
+from raysim.attacks.lie import LIE, LIEBackdoor
+from raysim.attacks.mimicry import FLDetectorAdaptive
+from raysim.attacks.push import DefenseAware, MinMax, MinSum
 from raysim.attacks.replacement import ModelReplacement
+from raysim.attacks.reversal import IPM, SignFlip
+from raysim.attacks.steering import PGD, ConstrainAndScale, Neurotoxin
 from raysim.attacks.steps import Attacker, DataStep, Step, TrainingStep, UpdateStep
 from raysim.attacks.trigger import Trigger
 from raysim.defenses.local_model import Samples

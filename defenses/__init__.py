@@ -1,26 +1,24 @@
 """Defenses: updates in, verdict out. Imported as `raysim.defenses`; needs neither Ray nor the simulator."""
 
-from raysim.defenses.deepsight import DeepSight
-from raysim.defenses.fedredefense import FedREDefense
-from raysim.defenses.fldetector import FLDetector
-from raysim.defenses.fltrust import FLTrust
-from raysim.defenses.indicator import BackdoorIndicator
-from raysim.defenses.safefl import SafeFLCL, SafeFLML
-
 from raysim.defenses.alignins import AlignIns
 from raysim.defenses.base import Defense, Server, Verdict
 from raysim.defenses.batch import UpdateBatch
 from raysim.defenses.bulyan import Bulyan
 from raysim.defenses.centered_clipping import CenteredClipping
 from raysim.defenses.clipping import NormClipping, WeakDP
+from raysim.defenses.deepsight import DeepSight
 from raysim.defenses.dnc import DnC
 from raysim.defenses.fedavg import FedAvg
+from raysim.defenses.fedredefense import FedREDefense
 from raysim.defenses.flame import FLAME
 from raysim.defenses.flcert import FLCert
+from raysim.defenses.fldetector import FLDetector
+from raysim.defenses.fltrust import FLTrust
 from raysim.defenses.foolsgold import FoolsGold
 from raysim.defenses.freqfed import FreqFed
 from raysim.defenses.guard import defend
 from raysim.defenses.history import History
+from raysim.defenses.indicator import BackdoorIndicator
 from raysim.defenses.krum import Krum, MultiKrum
 from raysim.defenses.layout import Entry, Layout
 from raysim.defenses.median import Median
@@ -29,6 +27,7 @@ from raysim.defenses.multi_metrics import MultiMetrics
 from raysim.defenses.norm_screen import NormScreen
 from raysim.defenses.rfa import RFA
 from raysim.defenses.rlr import RLR
+from raysim.defenses.safefl import SafeFLCL, SafeFLML
 from raysim.defenses.settings import SettingError
 from raysim.defenses.signguard import SignGuard
 from raysim.defenses.star_fl import StarFL

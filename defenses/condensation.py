@@ -37,8 +37,7 @@ def matching_error(model: LocalModel, data: SyntheticSet, start: Tensor, move: T
     for _ in range(steps):
         loss = cross_entropy(model.forward(parameters, buffers, data.inputs), labels)
         parameters = parameters - size * torch.autograd.grad(loss, parameters, create_graph=True)[0]
-    length = move.double().norm().clamp(min=1e-20).float()
-    return ((parameters - origin - move) / length).square().sum()
+    return ((parameters - origin).double() - move).square().sum() / move.double().square().sum()
 
 
 def condense(

@@ -14,6 +14,7 @@ from raysim.defenses.nesting import Nesting
 from raysim.defenses.streams import stream
 
 AUTHORS_THRESHOLD = 0.6
+LEAST_MARGIN = 0.05
 
 
 @dataclass
@@ -37,7 +38,8 @@ class FedREDefense(Nesting):
         set for one local epoch at rate 0.001, and would ban honest clients that train harder, so `auto` is ours.
         A non-finite error bans its client, and the others are still tested.
 
-    threshold: the error that bans. `auto` lies halfway from the round's median error to 1, and is at least 0.6.
+    threshold: the error that bans. `auto` lies halfway from the round's median error to 1, and is at least 0.6 and
+        0.05 above that median; so if the budget is too small to retrace honest updates, nobody is banned.
     first_iterations, iterations: the most steps of learning a client's set, when it is first seen and later.
         Learning stops at an error below the threshold, or below 0.6 with `auto`.
     inner_steps: the steps of SGD that are to retrace an update.
@@ -74,8 +76,8 @@ class FedREDefense(Nesting):
         state.sets.rows[slots] = torch.stack(list(map(_flat, sets))).to(state.sets.rows)
 
         errors = torch.tensor(found, dtype=torch.float64)
-        threshold = max((float(errors.quantile(0.5)) + 1) / 2, enough) if self.threshold == "auto" else enough
-        kept = errors <= threshold
+        median = float(errors.quantile(0.5))
+        kept = errors <= (max((median + 1) / 2, median + LEAST_MARGIN, enough) if self.threshold == "auto" else enough)
         verdict = self.rule.aggregate_kept(kept, batch, server, state.rule)
         scores = {**verdict.scores, "reconstruction_error": errors}
         return replace(verdict, scores=scores, banned=(*verdict.banned, *batch.clients[~kept].tolist()))
@@ -84,9 +86,9 @@ class FedREDefense(Nesting):
 def reconstruct(
     model: LocalModel, weights: Tensor, data: SyntheticSet, update: Tensor, iterations: int, steps: int, enough: float
 ) -> tuple[SyntheticSet, float]:
-    """The set, and the least error found. A step size of zero would give 1, or 0 for an update of zeros."""
+    """The set, and the least error found: at most the 1 of standing still, which an update of zeros gets too."""
     if not update.any():
-        return data, 0.0
+        return data, 1.0
     data, errors = condense(model, data, repeat((weights, update), iterations), steps, enough)
     return data, float(errors.nan_to_num(1).min().clamp(max=1))
 

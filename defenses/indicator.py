@@ -2,10 +2,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy, one_hot
+from torch.nn.functional import cross_entropy, interpolate, one_hot
 
 from raysim.defenses.base import Server, Verdict
 from raysim.defenses.batch import UpdateBatch
@@ -15,6 +14,8 @@ from raysim.defenses.probing import probe_clients
 from raysim.defenses.streams import stream
 
 BATCH = 64
+NOISE_GRID = 8
+LEARNED = 0.95
 
 
 @dataclass
@@ -33,7 +34,7 @@ class BackdoorIndicator(Nesting):
     Follows: ybdai7/Backdoor-indicator-defense.
     Assumes: a backdoor, and local training that is long enough to erase the task. Its authors start it at round 1100
         on ResNet-18, and their threshold need not suit a small model without BatchNorm.
-    Departs: the images are noise. Planting has a constant rate, and stops once the task is learned.
+    Departs: the images are smooth noise. Planting has a constant rate, and stops at 95% accuracy on the task.
 
     samples: the size of the indicator set.
     epochs, lr: the most training that plants it, with momentum 0.9 and weight decay 0.0005.
@@ -80,10 +81,11 @@ class BackdoorIndicator(Nesting):
         return replace(verdict, scores={**verdict.scores, "indicator_accuracy": recall})
 
     def _task(self, server: Server) -> Samples:
-        images = stream(server.seed, "indicator").integers(
-            256, size=(self.samples, *server.image_shape), dtype=np.uint8
-        )
-        return Samples(torch.from_numpy(images), torch.arange(self.samples) % server.classes)
+        # To a small model all white noise looks alike, and one label would keep a high accuracy by accident.
+        channels, *size = server.image_shape
+        grid = stream(server.seed, "indicator").normal(80, 128, (self.samples, channels, NOISE_GRID, NOISE_GRID))
+        images = interpolate(torch.from_numpy(grid), size, mode="bicubic").clamp(0, 255).byte()
+        return Samples(images, torch.arange(self.samples) % server.classes)
 
 
 def plant(settings: BackdoorIndicator, model: LocalModel, weights: Tensor, task: Samples) -> tuple[Tensor, Tensor]:
@@ -97,7 +99,8 @@ def plant(settings: BackdoorIndicator, model: LocalModel, weights: Tensor, task:
             optimiser.zero_grad()
             (loss + settings.proximity * (parameters - start).norm()).backward()
             optimiser.step()
-        if torch.equal(model.logits(torch.cat([parameters.detach(), buffers])[None], inputs)[0].argmax(1), task.labels):
+        [logits] = model.logits(torch.cat([parameters.detach(), buffers])[None], inputs)
+        if (logits.argmax(1) == task.labels).double().mean() >= LEARNED:
             break
     return parameters, buffers
 

@@ -38,7 +38,7 @@ class SafeFL(Nesting):
     Follows: its abstract and a summary, for the three stages and the two decisions; pipilurj/DynaFed for the
         trajectory matching. The paper itself and the authors' code were not available.
     Assumes: an honest majority, and a warm-up that keeps the attackers out.
-    Departs: every number is ours, as are the relative matching error, Adam, and the learned step size. None of the
+    Departs: Every number is ours, as are the relative matching error, Adam, and the learned step size. None of the
         paper's results could be checked.
 
     warm_up: the rounds before the set is learned. `auto` is 25, or a third of a shorter run.

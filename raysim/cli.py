@@ -92,12 +92,15 @@ def resume(
 @app.command("list")
 def list_catalog(
     name: Annotated[str | None, typer.Argument(help="Show this preset, or this method with its settings.")] = None,
+    markdown: Annotated[bool, typer.Option("--markdown", help="Print every method's entry as one page.")] = False,
 ) -> None:
-    """List the presets, defenses, attacks, models, datasets and partitions."""
+    """List the presets, sweeps, defenses, attacks, contribution measures, models, datasets and partitions."""
     with _one_line_errors():
-        from raysim import display
+        from raysim import catalogue, display
 
-        if name is None:
+        if markdown:
+            print(catalogue.markdown(), end="")
+        elif name is None:
             display.show_catalog()
         else:
             display.show_entry(name)

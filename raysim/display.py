@@ -1,25 +1,37 @@
 """Results and the catalogue, as tables on standard output."""
 
-import inspect
 import sys
+import textwrap
 from collections.abc import Mapping
-from dataclasses import fields
 from pathlib import Path
+from typing import Any
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from raysim.config import CATALOG, dump_yaml, presets, to_tree
+from raysim.attacks import Attack, Trigger
+from raysim.catalogue import Description, defaults_of
+from raysim.config import CATALOG, dump_yaml, presets
+from raysim.config.sources import read_stack
 from raysim.config.typed import canonical_name, nearest
-from raysim.defenses.settings import Component, Settings
+from raysim.defenses.settings import Component
 from raysim.errors import RaysimError
 from raysim.progress import LIVE_METRICS, percent
 from raysim.results.result import Result
 from raysim.results.summary import TAIL_ROUNDS
 from raysim.sweeps.api import SweepResult
 
-DETECTION = {"DACC": "dacc", "FPR": "fpr", "FNR": "fnr"}
+DETECTION_SCOPES = {
+    "Detection": "{}",
+    "Detection after the warm-up": "{}_after_warm_up",
+    "Detection of clients, at the end": "client_{}",
+}
+LISTS = {
+    "ASR of each trigger": "asr_by_trigger",
+    "FNR of each group": "fnr_by_group",
+    "Accuracy certified against 0, 1, … attackers": "certified_accuracy",
+}
 
 console = Console(markup=False, highlight=False, emoji=False)
 
@@ -35,7 +47,15 @@ def show_result(result: Result) -> None:
     if result.config.eval_every == 1:
         table.add_row(f"mean of the last {min(TAIL_ROUNDS, summary['rounds'])}", *_tail_means(result))
     console.print(table)
-    say("Detection: " + ", ".join(f"{label} {percent(summary[name])}" for label, name in DETECTION.items()))
+    for scope, pattern in DETECTION_SCOPES.items():
+        if pattern.format("dacc") in summary:
+            rates = (f"{name.upper()} {percent(summary[pattern.format(name)])}" for name in ("dacc", "fpr", "fnr"))
+            say(f"{scope}: {', '.join(rates)}")
+    for heading, key in LISTS.items():
+        if key in summary:
+            say(f"{heading}: {', '.join(map(percent, summary[key]))}")
+    if "rewards" in summary:
+        _show_pay(summary)
     if summary["invalid_updates"]:
         say(f"{summary['invalid_updates']} updates were rejected as invalid: not finite, or a negative variance.")
     if summary["skipped_rounds"]:
@@ -71,38 +91,58 @@ def show_sweep(result: SweepResult, style: str) -> None:
 
 
 def show_catalog() -> None:
-    listing = {"Presets": {name: _first_comment(file) for name, file in presets().items()}}
+    listing: dict[str, dict[str, str]] = {"Presets": {}, "Sweeps": {}}
+    for name, file in presets().items():
+        listing["Sweeps" if read_stack(name).sweep else "Presets"][name] = _first_comment(file)
     for family, members in CATALOG.items():
-        listing[f"{family.__name__}s"] = {member.name: _description(member).partition("\n")[0] for member in members}
+        listing[f"{family.__name__}s"] = {member.name: Description.of(member).paragraphs[0] for member in members}
     for heading, entries in listing.items():
         table = Table(heading, "", box=None)
         table.columns[0].min_width = max(map(len, presets()))
         for name, description in entries.items():
             table.add_row(name, description)
         console.print(table, "")
-    say("raysim list NAME shows the settings of one of these.")
+    say("raysim list NAME shows the sources and settings of one of these.")
 
 
 def show_entry(name: str) -> None:
-    members = {member.name: member for family in CATALOG.values() for member in family}
+    members = [member for family in CATALOG.values() for member in family]
     name = canonical_name(name)
     if name in presets():
         say(presets()[name].read_text(encoding="utf-8").rstrip())
-    elif name in members:
-        member = members[name]
-        nested = [type(field.default) for field in fields(member) if isinstance(field.default, Settings)]
-        explained: list[type[Settings]] = [
-            cls for cls in member.__mro__ if issubclass(cls, Component) and cls is not Component
-        ]
-        explained += [cls for cls in nested if not issubclass(cls, Component)]
-        # A family's docstring is for those who extend it, unless the family has settings of its own.
-        for cls in explained:
-            if cls is member or (fields(cls) and "name" not in vars(cls)):
-                say(f"{_description(cls)}\n")
-        defaults = {field.name: to_tree(field.default) for field in fields(member)}
-        say(dump_yaml({"name": name} | defaults).rstrip())
+    elif named := [member for member in members if member.name == name]:
+        for member in named:
+            _show_member(member)
     else:
-        raise RaysimError(f"nothing is called {name!r}; {nearest(name, [*presets(), *members])}")
+        raise RaysimError(f"nothing is called {name!r}; {nearest(name, [*presets(), *(m.name for m in members)])}")
+
+
+def _show_member(member: type[Component]) -> None:
+    description = Description.of(member)
+    settings = {", ".join(keys): text for keys, text in description.settings.items()}
+    if issubclass(member, Attack):
+        trigger = Description.of(Trigger).settings
+        settings |= {", ".join(f"trigger.{key}" for key in keys): text for keys, text in trigger.items()}
+    for paragraph in description.paragraphs:
+        console.print(paragraph, end="\n\n")
+    for entries in filter(None, (description.facts, settings)):
+        for label, text in entries.items():
+            say(textwrap.fill(f"{label}: {text}", console.width, subsequent_indent="    "))
+        say("")
+    say(dump_yaml({"name": member.name} | defaults_of(member)).rstrip())
+
+
+def _show_pay(summary: dict[str, Any]) -> None:
+    table = _rates_table("Contribution", "Reward")
+    for client, (contribution, reward) in enumerate(zip(summary["contributions"], summary["rewards"], strict=True)):
+        label = f"{'attacker' if client in summary['attackers'] else 'client'} {client}"
+        table.add_row(label, f"{contribution:.4g}", f"{reward:.3f}")
+    console.print(table)
+    say(f"Totals over all rounds, from {summary['evaluations']} evaluations of the utility.")
+    if "reward_gain" in summary:
+        earned, fair, growth = (summary[key] for key in ("attacker_reward", "honest_reward", "reward_growth"))
+        gain = "" if growth is None else f": {growth:+.1%}"
+        say(f"The attackers earned {earned or 0:.3f}, and would have earned {fair:.3f} honestly{gain}.")
 
 
 def _rates_table(*headings: str) -> Table:
@@ -114,10 +154,6 @@ def _rates_table(*headings: str) -> Table:
 
 def _tail_means(result: Result) -> list[str]:
     return [percent(result.summary[f"{name}_last{TAIL_ROUNDS}"]) for name in LIVE_METRICS.values()]
-
-
-def _description(cls: type) -> str:
-    return inspect.cleandoc(cls.__doc__ or "")
 
 
 def _first_comment(file: Path) -> str:

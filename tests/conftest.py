@@ -1,4 +1,12 @@
+import torch
 from hypothesis import settings
+
+from raysim.training.host import Host, ResidentData
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
+
+
+def host_of(experiment):
+    """What an actor holds for a run, in this process."""
+    return Host(experiment.workload, ResidentData.of(experiment.data, torch.device("cpu")))

@@ -3,6 +3,7 @@ import pytest
 from raysim import RaysimError, SettingError, load_config
 from raysim.attacks import NoAttack, Trigger
 from raysim.config import dump_yaml, presets, to_tree
+from raysim.config.sources import read_stack
 from raysim.defenses import FedAvg, Median, StarFL
 from raysim.simulation.experiment import prepare
 from raysim.simulation.state import RunState
@@ -17,7 +18,7 @@ def from_text(tmp_path, text):
     return load_config(tmp_path / "config.yaml")
 
 
-@pytest.mark.parametrize("preset", presets())
+@pytest.mark.parametrize("preset", [name for name in presets() if not read_stack(name).sweep])
 def test_every_preset_loads_and_survives_being_saved(tmp_path, preset):
     config = load_config(preset, "attack.trigger.pattern=010", "train.lr=1e-7", "engine.address=no: #1")
     assert from_text(tmp_path, dump_yaml(to_tree(config))) == config
@@ -47,6 +48,23 @@ def test_changing_the_attack_keeps_the_threat_model():
     base = load_config("demo", "attack={fraction: 0.2, source: 1, poison_rate: 0.5, trigger: {shape: x}}")
     expected = NoAttack(fraction=0.2, every=3, source=1, trigger=Trigger(shape="x"))
     assert load_config(base, "attack=none").attack == expected
+
+
+def test_nested_attacks_follow_the_threat_model_unless_they_set_their_own(tmp_path):
+    base = load_config(
+        "demo", "attack={name: hybrid, groups: [dba+pgd, {name: badnets, target: 2, trigger: {row: 4}}]}"
+    )
+    assert from_text(tmp_path, dump_yaml(to_tree(base))) == base
+    changed = load_config(base, "attack.every=2", "attack.target=3", "attack.groups.0.parts.1.radius=0.5").attack
+    first, second = changed.groups
+    assert (first.label, first.every, first.target, first.parts[1].radius) == ("dba+pgd", 2, 3, 0.5)
+    assert (second.every, second.target, second.trigger.row) == (2, 2, 4)
+    assert load_config(base, "attack.groups=[ipm,lie]").attack.label == "ipm&lie"
+
+
+def test_a_preset_that_two_bases_extend_undoes_neither():
+    config = read_stack("star-fl/table3-lite").config()
+    assert (config.attack.fraction, config.model.name, config.train.epochs) == (0.1, "cnn-lite", 2)
 
 
 def test_objects_serve_as_settings():
@@ -80,14 +98,50 @@ def test_files_as_people_save_them_read_as_meant(tmp_path, text):
     [
         ("defence=median", "defence: no such setting; did you mean defense?"),
         ("defense=mediann", "defense: no defense is called 'mediann'; did you mean median?"),
-        ("defense=krumm", "defense: no defense is called 'krumm'; the choices are fedavg, median, star-fl"),
+        ("defense=krumm", "defense: no defense is called 'krumm'; did you mean krum?"),
+        ("partition=q", "partition: no partition is called 'q'; the choices are iid, dirichlet, classes, writer"),
+        ("defense=bulyan", "defense.f: bulyan needs n ≥ 4f + 3"),
+        ("defense={name: fldetector, start: 31}", "defense.start: fldetector would start in round 31, after the last"),
+        ("defense={name: safefl-cl, warm_up: 30}", "defense.warm_up: safefl-cl would still be warming up"),
+        ("defense={name: flcert, groups: 21}", "defense.groups: must be at most the 20 clients"),
+        ("defense.rule=oracle", "defense: oracle cannot be the rule of another defense"),
+        ("data.holdout=2000", "data.holdout: cannot be 2000: there are only 1347 samples"),
+        (
+            "attack={name: dba, fraction: 0.1}",
+            "attack.fraction: dba needs 3 attackers, and 0.1 of 20 clients gives it 2",
+        ),
+        ("attack={name: dba, pieces: 6}", "attack.pieces: must be at most the trigger's 5 pixels"),
+        (
+            "attack=dba+replacement",
+            "attack.parts.1: no attack is called 'replacement'; did you mean model-replacement?",
+        ),
+        ("attack=hybrid", "attack.groups: must be a list of two or more attacks"),
+        (
+            "attack={name: hybrid, groups: [ipm, {name: lie, start: 40}]}",
+            "attack.groups.1.start: lie would first strike",
+        ),
+        (
+            "attack={name: combined, parts: [dba, {name: pgd, every: 2}]}",
+            "attack.parts.1.every: parts share one threat",
+        ),
+        ("attack.fake=true", "attack.fake: badnets trains on data, which fake clients lack"),
+        (
+            "attack={name: lie, fake: true, knowledge: partial}",
+            "attack.fake: lie with partial knowledge trains on data",
+        ),
+        ("attack.forced=7", "attack.forced: must be at most the 6 attackers"),
+        ("attack={name: edge-case, path: nowhere.npy}", "attack.path: nowhere.npy is not a readable .npy file"),
+        ("attack={name: gradient-amplification, layers: [fc]}", "attack.layers: the model has no layer 'fc'"),
+        ("attack={name: gradient-amplification, factor: search}", "attack.name: gradient-amplification searches for"),
+        ("contribution={name: shapley, limit: 9}", "contribution.limit: shapley takes 2^10 evaluations"),
+        ("train.crop=8", "train.crop: must be less than the images' side"),
         ("defense.betta=0.5", "defense.betta: no such setting of star-fl; did you mean beta?"),
         ("defense.rule=medain", "defense.rule: no defense is called 'medain'; did you mean median?"),
         ("train.lr=fast", "train.lr: must be a number, not 'fast'"),
         ("train.lr=nan", "train.lr: must be a number, not 'nan'"),
         ("train.lr=0,05", "train.lr: must be a number, not '0,05'"),
         ("train.lr=-1", "train.lr: must be above 0, not -1.0"),
-        ("train=5", "train: must hold settings (epochs, batch_size, lr, momentum, clip_norm), not '5'"),
+        ("train=5", "train: must hold settings (epochs, batch_size, lr, momentum, clip_norm, crop, flip), not '5'"),
         ("rounds=2.5", "rounds: must be a whole number, not '2.5'"),
         ("engine.actors=many", "engine.actors: must be a whole number or auto or per-client, not 'many'"),
         ("clients.per_round=21", "clients.per_round: must be from 1 to clients.count, 20, not 21"),

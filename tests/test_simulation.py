@@ -12,10 +12,10 @@ from raysim.results.summary import detection_rates
 from raysim.simulation.experiment import prepare
 from raysim.simulation.metrics import measure, split_test_set
 from raysim.simulation.participants import draw_clients, form_cohorts
-from raysim.training.host import Cohort, Host
+from raysim.training.sgd import Training
+from raysim.training.tasks import Cohort, Role
 from raysim.training.trainer import Trainer
-
-CPU = torch.device("cpu")
+from tests.conftest import host_of
 
 
 @given(st.integers(0, 100), st.integers(1, 100), st.sets(st.integers(0, 19), max_size=10))
@@ -32,53 +32,80 @@ def test_clients_are_drawn_evenly():
     assert np.bincount(np.ravel(drawn)) == pytest.approx([500] * 20, abs=60)
 
 
-def test_cohorts_group_like_sizes_and_keep_steered_attackers_apart():
-    def members(apart):
-        cohorts = form_cohorts(1, [0, 1, 2, 3, 4], np.array([5, 50, 6, 40, 7]), 3, {3: 0}, apart)
-        return [(cohort.clients, cohort.ranks) for cohort in cohorts]
+@given(st.integers(0, 100), st.integers(0, 3))
+def test_forced_attackers_displace_only_those_drawn_last(seed, places):
+    everyone, attackers = np.ones(20, bool), {3, 4, 5}
+    free, _ = draw_clients(seed, 1, everyone, 5)
+    drawn, _ = draw_clients(seed, 1, everyone, 5, forced=[(list(attackers), places)])
+    assert len(set(drawn)) == 5
+    assert len(attackers & set(drawn)) == max(places, len(attackers & set(free)))
+    assert set(drawn) - attackers <= set(free)
 
-    assert members(apart=False) == [((1, 3, 4), {3: 0}), ((2, 0), {})]
-    assert members(apart=True) == [((3,), {3: 0}), ((1, 4), {}), ((2, 0), {})]
+
+def test_cohorts_group_like_sizes():
+    role = Role(0, ())
+    cohorts = form_cohorts(1, [0, 1, 2, 3, 4], np.array([5, 50, 6, 40, 7]), 3, Training(), {3: role})
+    assert [(cohort.clients, cohort.roles) for cohort in cohorts] == [((1, 3, 4), {3: role}), ((2, 0), {})]
+
+
+def test_the_holdout_is_apart_from_every_shard_and_the_same_for_every_method():
+    first, second = (prepare(load_config("demo", "data.holdout=300", defense=d)) for d in ("fltrust", "median"))
+    assert np.array_equal(first.workload.order, second.workload.order)
+    assert sorted([*first.workload.order, *first.workload.holdout]) == list(range(1347))
+    assert len(first.workload.holdout) == 300
+    both = load_config("demo", defense="fltrust", contribution={"name": "leave-one-out", "validation": 50})
+    assert prepare(both).config.data.holdout == 150
+
+
+def test_label_noise_rises_with_the_id_and_stays_the_same():
+    experiment = prepare(load_config("demo", "clients={count: 3, per_round: 3, label_noise: 0.8}"))
+    host, truth = host_of(experiment), experiment.data.train.labels
+    wrong = [(host.shard(c).labels.numpy() != truth[experiment.workload.shard(c)]).mean() for c in range(3)]
+    assert wrong == pytest.approx([0, 0.4, 0.8], abs=0.002)
+    assert torch.equal(host.shard(2).labels, host_of(experiment).shard(2).labels)
 
 
 def test_shards_and_initial_weights_do_not_depend_on_attack_or_defense():
     first, second = prepare(load_config("demo")), prepare(load_config("demo", attack="none", defense="median"))
     assert np.array_equal(first.workload.order, second.workload.order)
     assert torch.equal(first.initial_weights, second.initial_weights)
-    assert (len(first.adversary.ranks), len(second.adversary.ranks)) == (6, 0)
+    assert (len(first.adversary.attackers), len(second.adversary.attackers)) == (6, 0)
 
 
 def test_an_attacker_without_source_images_is_idle():
     experiment = prepare(load_config("demo", "partition={name: dirichlet, alpha: 0.1}", "attack.fraction=1"))
     workload = experiment.workload
-    holders = {client for client in range(20) if 5 in workload.data.train.labels[workload.shard(client)]}
+    holders = {client for client in range(20) if 5 in experiment.data.train.labels[workload.shard(client)]}
     assert 0 < len(holders) < 20
     assert set(experiment.adversary.attacking(3, range(20))) == holders == set(range(20)) - experiment.adversary.idle
 
 
-def test_the_trigger_reaches_the_model_and_no_other_data_changes(monkeypatch):
-    experiment = prepare(load_config("demo", "train.epochs=1"))
-    workload, seen = experiment.workload, []
-    before = workload.data.sha256()
-    normalise = Trainer._normalise
-    monkeypatch.setattr(Trainer, "_normalise", lambda self, images: normalise(self, seen.append(images) or images))
+@pytest.mark.parametrize("augmentation", [{}, {"crop": 2, "flip": True}])
+def test_the_trigger_reaches_the_model_and_no_other_data_changes(monkeypatch, augmentation):
+    experiment = prepare(load_config("demo", "train.epochs=1", train=augmentation))
+    data, attack, seen = experiment.data, experiment.config.attack, []
+    before = data.sha256()
+    normalise = Trainer.normalise
+    monkeypatch.setattr(Trainer, "normalise", lambda self, images: normalise(self, seen.append(images) or images))
 
-    def stamped_images_seen(ranks):
+    def stamped_images_seen(roles):
         seen.clear()
-        Host(workload, CPU).perform(Cohort(3, (0, 1), ranks), experiment.initial_weights.numpy())
+        cohort = Cohort(3, (0, 1), experiment.config.train, roles)
+        host_of(experiment).perform(cohort, experiment.initial_weights.numpy())
         images = torch.cat(seen).unique(dim=0)
-        return int((workload.attack.trigger.stamp(images) == images).all((1, 2, 3)).sum())
+        return int((attack.trigger.stamp(images) == images).all((1, 2, 3)).sum())
 
-    assert stamped_images_seen({0: 0}) == (workload.data.train.labels[workload.shard(0)] == 5).sum() > 0
-    assert stamped_images_seen({}) == 0
-    assert workload.data.sha256() == before
+    sources = (data.train.labels[experiment.workload.shard(0)] == 5).sum()
+    assert stamped_images_seen({0: Role(0, attack.steps())}) == stamped_images_seen({}) + sources > 0
+    assert data.sha256() == before
 
 
 @pytest.mark.parametrize("source", [5, None])
 @pytest.mark.parametrize("backdoored", [False, True])
 def test_asr_of_a_perfect_classifier(source, backdoored, monkeypatch):
     experiment = prepare(load_config("demo", {"attack.source": source}))
-    data, attack = experiment.workload.data, experiment.config.attack
+    data, attack = experiment.data, experiment.config.attack
+    goals = (attack.trigger_goal(),)
     images, labels = torch.from_numpy(data.test.images), data.test.labels
     answers = {image.numpy().tobytes(): label for image, label in zip(images, labels, strict=True)}
     for image, label in zip(attack.trigger.stamp(images), labels, strict=True):
@@ -86,9 +113,9 @@ def test_asr_of_a_perfect_classifier(source, backdoored, monkeypatch):
     monkeypatch.setattr(Trainer, "logits", lambda _, __, x: torch.eye(10)[[answers[i.numpy().tobytes()] for i in x]])
     monkeypatch.setattr("raysim.simulation.metrics.TEST_CHUNK", 200)
 
-    host = Host(experiment.workload, CPU)
-    parts = [host.perform(test, experiment.initial_weights.numpy()) for test in split_test_set(data)]
-    metrics = measure(parts, data, attack)
+    host = host_of(experiment)
+    parts = [host.perform(test, experiment.initial_weights.numpy()) for test in split_test_set(data, goals)]
+    metrics = measure(parts, data, attack, goals)
 
     assert (metrics["main_accuracy"], metrics["base_accuracy"], metrics["asr"]) == (1, 1, backdoored)
     assert metrics["loss"] == pytest.approx(np.log(np.e + 9) - 1)

@@ -4,8 +4,6 @@ They work on the batch's device, a tile at a time, so that temporaries stay smal
 larger than the GPU. None of them writes to the batch.
 """
 
-from raysim.defenses.kernels.prediction import prediction_errors
-
 from raysim.defenses.kernels.ema import ema_prediction, running_sums
 from raysim.defenses.kernels.geometry import (
     gram,
@@ -16,6 +14,7 @@ from raysim.defenses.kernels.geometry import (
 )
 from raysim.defenses.kernels.matrix import BlockMatrix
 from raysim.defenses.kernels.order import manhattan_sums, mean_around_median, median, rank_mean
+from raysim.defenses.kernels.prediction import prediction_errors
 from raysim.defenses.kernels.signs import sign_shares, sign_sum, top_sign_agreement
 from raysim.defenses.kernels.spectrum import low_frequencies
 from raysim.defenses.kernels.sums import clip_factors, clipped_mean, finite_rows, inner_products, norms, weighted_sum

@@ -137,7 +137,9 @@ def _spelled_out(name: str, values: Iterable[Any]) -> list[Any]:
 
 def _label(name: str, value: Any, layer: Layer) -> str:
     if isinstance(value := to_tree(value), Mapping):
-        settings = {key.removeprefix(f"{canonical_key(name)}."): item for key, item in dotted(layer).items()}
+        settings = {
+            key.removeprefix(f"{canonical_key(name)}."): item for key, item in dotted(layer).items() if item != []
+        }
         return " ".join(_text(item) if key == "name" else f"{key}={_text(item)}" for key, item in settings.items())
     return _text(value)
 

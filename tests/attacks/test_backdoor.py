@@ -51,7 +51,7 @@ def test_schedules(schedule, rounds):
 def poison(labels, **settings):
     (step,) = BadNets(trigger=DEFAULT, **settings).steps()
     blank = torch.zeros(len(labels), 1, 8, 8, dtype=torch.uint8)
-    images, labels = step.poison(Samples(blank, torch.tensor(labels)), Attacker(0, np.random.default_rng(0)))
+    images, labels = step.poison(Samples(blank, torch.tensor(labels)), Attacker(0, np.random.default_rng(0), 10))
     return (images == 255).sum((1, 2, 3)).tolist(), labels.tolist()
 
 

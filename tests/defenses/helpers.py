@@ -1,8 +1,14 @@
+import copy
+
 import numpy as np
 import torch
 
 from raysim.defenses import Entry, Layout, Server, UpdateBatch, defend
 from raysim.defenses.kernels import BlockMatrix
+from raysim.defenses.local_model import Samples
+from raysim.training.transport import as_arrays, as_tensors
+
+CPU = torch.device("cpu")
 
 
 def honest(seed=0, count=10, width=40):
@@ -21,9 +27,49 @@ def batch_of(updates, clients=None, samples=None):
 
 def server_for(width, per_round=10, last_layer=None, round=1):
     layout = Layout((Entry("weight", (width,), 0),), (), last_layer or slice(0, width))
+    return serving(layout, torch.zeros(width), per_round=per_round, round=round)
+
+
+def serving(layout, weights, **facts):
+    model = ToyModel(layout)
+    facts = {"population": 100, "per_round": 10, "rounds": 50, "round": 1, **facts}
     return Server(
-        weights=torch.zeros(width), layout=layout, population=100, per_round=per_round, rounds=50, round=round
+        weights=weights, layout=layout, image_shape=(1, 2, 2), classes=model.classes, workers=workers_on(model), **facts
     )
+
+
+def workers_on(model):
+    """Does the actors' part in this process."""
+
+    def bind(function, *shared):
+        def run(jobs):
+            torch.manual_seed(0)
+            return [as_tensors(as_arrays(function(model, *copy.deepcopy((*shared, *job)))), CPU) for job in jobs]
+
+        return run
+
+    return bind
+
+
+class ToyModel:
+    """Fits any layout: each parameter is a class's bias, and scales its response to a fixed projection."""
+
+    def __init__(self, layout):
+        self.layout, self.classes = layout, layout.trainable
+        self.projection = torch.randn(4, self.classes, generator=torch.Generator().manual_seed(0))
+        self.holdout = Samples(torch.zeros(100, 1, 2, 2, dtype=torch.uint8), torch.zeros(100, dtype=torch.int64))
+
+    def normalise(self, images):
+        return images / 128 - 1
+
+    def forward(self, parameters, buffers, inputs, training=False):
+        return parameters.unsqueeze(-2) * (1 + inputs.flatten(1) @ self.projection)
+
+    def logits(self, models, inputs):
+        return self.forward(models[:, : self.classes], None, inputs).detach()
+
+    def train(self, start, samples, steps, rng):
+        return torch.full_like(start, 0.1)
 
 
 def judge(defense, updates, server=None, **batch):

@@ -61,7 +61,8 @@ class Constant(Attack, UpdateStep):
     def steps(self):
         return (self,)
 
-    def craft(self, updates, server):
+    def craft(self, updates, turn, state):
+        turn.buffers.fill_(float(self.value))
         return updates.fill_(float(self.value))
 
 

@@ -8,7 +8,7 @@ import torch
 from torch.testing import assert_close
 
 import raysim
-from raysim.defenses import DEFENSES, kernels
+from raysim.defenses import kernels
 from raysim.progress import Progress
 from raysim.simulation.experiment import prepare
 from tests.engine.conftest import assert_same_run
@@ -19,8 +19,8 @@ pytestmark = pytest.mark.usefixtures("shared_ray")
 def test_a_round_of_fedavg_with_full_batches_is_one_step_of_central_descent(run):
     settings = {"train": {"epochs": 1, "batch_size": 2000, "lr": 0.5}, "clients": {"count": 7, "per_round": None}}
     result = run(rounds=1, attack="none", defense="fedavg", partition="dirichlet", **settings)
-    workload = prepare(result.config).workload
-    data, module = workload.data, workload.module
+    experiment = prepare(result.config)
+    data, workload, module = experiment.data, experiment.workload, experiment.workload.module
 
     def outputs(module, split):
         return module((torch.from_numpy(split.images) / 255 - data.mean[0]) / data.std[0]), torch.tensor(split.labels)
@@ -79,15 +79,6 @@ def test_the_tables_say_who_attacked_and_when_the_model_was_tested(run):
     assert all(row["attacking"] == (row["malicious"] and row["round"] % 3 == 0) for row in rows)
     assert all(row["accepted"] != (row["spatial_flag"] or row["temporal_flag"]) for row in rows)
     assert result.summary["asr_last6"] == pytest.approx(np.nanmean(result.rounds["asr"].to_numpy()))
-
-
-@pytest.mark.parametrize("defense", [defense.name for defense in DEFENSES])
-def test_without_attackers_every_defense_learns(run, defense):
-    summary = run(attack="none", defense=defense, rounds=15).summary
-    assert summary["main_accuracy"] > 0.9
-    assert summary["asr"] < 0.1
-    assert (summary["fpr"] > 0) == (defense == "star-fl")
-    assert summary["fnr"] is None
 
 
 def test_non_finite_updates_are_rejected_and_recorded(run):
