@@ -136,7 +136,7 @@ class SafeFLCL(SafeFL):
     """
 
     name = "safefl-cl"
-    quantile: float = 0.5
+    quantile: float = 0.4
 
     def check(self) -> None:
         super().check()

@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 import zipfile
@@ -9,6 +10,7 @@ import pytest
 from typer.testing import CliRunner
 
 import raysim
+from raysim import catalogue
 from raysim.cli import app
 from raysim.config import CATALOG, presets
 from raysim.progress import Progress
@@ -44,6 +46,8 @@ def test_defenses_and_attacks_import_neither_ray_nor_the_simulator():
         ["run", "demo", "data={name: fmnist, path: nowhere}"],
         ["run", "demo", "--out", "s3://bucket/run"],
         ["run", "missing.yaml"],
+        ["run", "star-fl/table2"],
+        ["sweep", "demo", "defense=median,krumm"],
         ["resume", "nowhere"],
         ["list", "star"],
     ],
@@ -62,7 +66,21 @@ def test_list_names_and_explains_everything():
     listing = CliRunner().invoke(app, ["list"]).stdout
     for name in [*presets(), *(member.name for family in CATALOG.values() for member in family)]:
         assert f" {name} " in listing
-        assert "name: " in CliRunner().invoke(app, ["list", name]).stdout
+        assert re.search("name: |extends: ", CliRunner().invoke(app, ["list", name]).stdout)
+
+
+@pytest.mark.parametrize("family", catalogue.HEADINGS)
+def test_every_method_gives_its_sources_and_explains_each_setting(family):
+    for member in CATALOG[family]:
+        description = catalogue.Description.of(member)
+        assert {key for keys in description.settings for key in keys} == set(catalogue.defaults_of(member))
+        if member.name not in ("none", "oracle", "combined", "hybrid"):
+            assert description.facts.keys() >= {"Follows", "Assumes", "Departs"}
+
+
+def test_the_catalogue_page_is_current():
+    page = (ROOT / "docs/catalogue.md").read_text(encoding="utf-8")
+    assert page == CliRunner().invoke(app, ["list", "--markdown"]).stdout
 
 
 @pytest.mark.parametrize("terminal", [False, True])

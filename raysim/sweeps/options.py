@@ -24,6 +24,7 @@ METRICS = (
     Metric("ASR", f"asr_last{TAIL_ROUNDS}"),
     *(Metric(f"Final {label}", key) for label, key in (("MA", "main_accuracy"), ("BA", "base_accuracy"))),
     Metric("Final ASR", "asr"),
+    Metric("Loss", "loss", 1, 3),
     *(Metric(key.upper(), key) for key in ("dacc", "fpr", "fnr")),
     *(Metric(f"Client {key.upper()}", f"client_{key}") for key in ("dacc", "fpr", "fnr")),
     *(Metric(f"Later {key.upper()}", f"{key}_after_warm_up") for key in ("dacc", "fpr", "fnr")),

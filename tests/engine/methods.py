@@ -54,6 +54,13 @@ class Raising(Attack, DataStep):
         raise ZeroDivisionError("a bug in a client's code")
 
 
+class Fatal(Raising):
+    name = "fatal"
+
+    def poison(self, samples, attacker):
+        os._exit(1)
+
+
 class Constant(Attack, UpdateStep):
     name = "constant"
     value: str = "nan"

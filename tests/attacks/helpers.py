@@ -1,0 +1,50 @@
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from raysim import load_config
+from raysim.attacks import Attacker, Coalition, DataStep, Samples, Trigger
+from raysim.simulation.referee import Referee
+from raysim.simulation.strike import Strike
+from tests.defenses.helpers import batch_of, server_for
+
+TRIGGER = Trigger(size=3, row=0, column=0, value=255)
+
+
+class Attackers:
+    """The first `count` rows of each round attack, as the simulator would have them."""
+
+    def __init__(self, attack, count=3, server=None, **settings):
+        self.attack, self.server, self.count = attack, server or server_for(40), count
+        self.config = load_config(**settings)
+        self.states = tuple(step.init(self.server, count) for step in attack.steps())
+
+    def strike(self, round=1, weights=None):
+        self.server = replace(self.server, round=round, weights=self.server.weights if weights is None else weights)
+        members = tuple(range(self.count))
+        coalition = Coalition(server=self.server, clients=members, ranks=members)
+        for step, state in zip(self.attack.steps(), self.states, strict=True):
+            step.observe(coalition, state)
+        return Strike(self.attack, coalition, self.attack.steps(), self.states)
+
+    def send(self, updates, round=1, weights=None, rehearsed=None, **batch):
+        """All of the round's rows, after crafting."""
+        strike, batch = self.strike(round, weights), batch_of(updates, **batch)
+        referee = Referee(self.config, self.server, self.config.defense.init(self.server))
+        crafted = strike.craft(batch, batch.clients >= self.count, rehearsed and batch_of(rehearsed), referee)
+        self.notes = strike.notes
+        return crafted.updates.dense().double().numpy()
+
+
+def poisoned(attack, labels, rank=0, images=None):
+    blank = torch.zeros(len(labels), 1, 8, 8, dtype=torch.uint8)
+    samples = Samples(blank if images is None else images.clone(), torch.tensor(labels))
+    for step in attack.steps():
+        if isinstance(step, DataStep):
+            samples = step.poison(samples, Attacker(rank, np.random.default_rng(0), 10))
+    return samples
+
+
+def lit(image):
+    return {tuple(pixel) for pixel in image[0].nonzero().tolist()}

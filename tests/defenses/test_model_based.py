@@ -1,0 +1,221 @@
+"""The defenses that need the model itself, on a real network and real updates."""
+
+import copy
+from dataclasses import replace
+from itertools import product, repeat
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from torch.nn.functional import cross_entropy
+from torch.testing import assert_close
+
+from raysim import load_config
+from raysim.defenses import BackdoorIndicator, DeepSight, FedREDefense, FLTrust, SafeFLCL, SafeFLML, defend
+from raysim.defenses.condensation import SyntheticSet, condense, matching_error
+from raysim.defenses.deepsight import normalised_energies, probability_ratios, threshold_exceedings
+from raysim.defenses.flcert import certified_attackers, count_votes
+from raysim.simulation.experiment import prepare
+from raysim.training.tasks import Cohort, Role
+from raysim.training.weights import flatten, module_with
+from tests.conftest import host_of
+from tests.defenses.helpers import batch_of, judge, server_for, workers_on
+from tests.engine.methods import Normed
+
+
+class Federation:
+    """The demo's clients, in this process."""
+
+    def __init__(self, *overrides):
+        self.experiment = prepare(load_config("demo", "data.holdout=100", "model.hidden=[16]", *overrides))
+        self.host = host_of(self.experiment)
+        self.server = self.experiment.server(self.experiment.initial_weights, 1, workers_on(self.host))
+
+    def updates(self, attackers=0):
+        config = self.experiment.config
+        roles = {client: Role(client, config.attack.steps()) for client in range(attackers)}
+        cohort = Cohort(self.server.round, tuple(range(10)), config.train, roles)
+        return self.host.perform(cohort, self.server.weights.numpy()).updates
+
+    def advance(self, update):
+        self.server = replace(self.server, weights=self.server.weights + update, round=self.server.round + 1)
+
+    def module(self, update=0):
+        workload = self.experiment.workload
+        return module_with(workload.module, workload.layout, self.server.weights + update).eval()
+
+
+def test_fltrust_by_hand():
+    # The toy server's update is (0.1, 0.1). Cosines: 1, 1/√2, −1 and none.
+    verdict = judge(FLTrust(), [[30, 30], [0.001, 0], [-1, -1], [0, 0]])
+    assert_allclose(verdict.scores["trust"], [1, 0.5**0.5, 0, 0], atol=1e-7)
+    assert verdict.accepted.tolist() == [True, True, False, False]
+    assert_allclose(verdict.update, np.array([0.2, 0.1]) / (1 + 0.5**0.5), rtol=1e-6)
+
+
+def test_fltrust_never_falls_back_on_the_mean():
+    verdict = judge(FLTrust(), [[-1, -1], [-2, -1]])
+    assert verdict.update is None
+    assert not verdict.accepted.any()
+
+
+def test_fltrusts_server_takes_as_many_steps_as_a_client_on_its_root_set_alone():
+    federation = Federation("train={epochs: 3, batch_size: 40, momentum: 0}")
+    assert federation.server.local_steps == 6
+    module, (images, labels) = federation.module(), federation.host.holdout
+    optimiser = torch.optim.SGD(module.parameters(), 0.05)
+    for _ in range(6):
+        optimiser.zero_grad()
+        cross_entropy(module(federation.host.normalise(images[:30])), labels[:30]).backward()
+        optimiser.step()
+    own = flatten(module, federation.server.layout) - federation.server.weights
+    assert_close(judge(FLTrust(root=30), 5 * own[None], federation.server).update, own)
+
+
+def test_the_matching_error_is_that_of_plain_sgd_and_its_gradient_that_of_finite_differences():
+    federation = Federation()
+    data = SyntheticSet.random(federation.server, 10, np.random.default_rng(0))
+    start, move = federation.server.weights, torch.tensor(federation.updates()[0])
+
+    def plain(log_step_size):
+        module = federation.module().double()
+        optimiser = torch.optim.SGD(module.parameters(), float(np.exp(log_step_size)))
+        for _ in range(3):
+            optimiser.zero_grad()
+            cross_entropy(module(data.inputs.double()), data.label_logits.double().softmax(1)).backward()
+            optimiser.step()
+        reached = torch.cat([tensor.detach().flatten() for tensor in module.parameters()])
+        return float((reached - start - move).square().sum() / move.square().sum())
+
+    size = torch.tensor(-2.0, requires_grad=True)
+    error = matching_error(federation.host, data._replace(log_step_size=size), start, move, 3)
+    assert error.item() == pytest.approx(plain(-2), rel=1e-4)
+    assert torch.autograd.grad(error, size)[0] == pytest.approx((plain(-1.9999) - plain(-2.0001)) / 2e-4, rel=1e-2)
+
+
+def test_an_unrolling_that_diverges_shrinks_its_step_and_stays_finite():
+    federation = Federation()
+    data = SyntheticSet.random(federation.server, 10, np.random.default_rng(0))
+    moves = repeat((federation.server.weights, torch.tensor(federation.updates()[0])), 3)
+    learned, _ = condense(federation.host, data._replace(log_step_size=torch.tensor(60.0)), moves, 3)
+    assert learned.log_step_size < 58
+    assert learned.inputs.isfinite().all()
+
+
+def safefl_verdict(defense):
+    federation = Federation("attack={name: label-flip, form: reverse}")
+    state = defense.init(federation.server)
+    for round in range(1, 7):
+        updates = federation.updates(attackers=3)
+        verdict, _ = defend(defense, batch_of(updates), federation.server, state)
+        assert verdict.scores["warm_up"].all() == (round <= 5)
+        if round <= 5:
+            assert verdict.accepted.tolist() == [False] * 3 + [True] * 7
+            federation.advance(verdict.update)
+    return federation, updates, state.data, verdict
+
+
+def test_safefl_ml_weighs_the_lower_half_of_the_losses_by_their_inverse():
+    federation, updates, data, verdict = safefl_verdict(SafeFLML(warm_up=5, iterations=60))
+    outputs = (federation.module(torch.tensor(update))(data.inputs) for update in updates)
+    losses = np.array([cross_entropy(logits, data.label_logits.softmax(1)).item() for logits in outputs])
+    assert_allclose(verdict.scores["synthetic_loss"], losses, rtol=1e-5)
+    kept = losses < np.median(losses)
+    assert_allclose(verdict.update, np.average(updates[kept], 0, 1 / losses[kept]), atol=1e-6)
+    assert not kept[:3].any()
+    assert verdict.scores["matching_error"][0] < 0.8
+
+
+def test_safefls_learned_set_parts_the_attackers_and_a_random_one_does_not():
+    def margin(iterations):
+        losses = safefl_verdict(SafeFLCL(warm_up=5, iterations=iterations))[-1].scores["synthetic_loss"]
+        return losses[:3].min() / losses[3:].max()
+
+    assert margin(60) > 1.3 > 1.05 > margin(0)
+
+
+@pytest.mark.parametrize(
+    ("losses", "kept"),
+    [([1, 1.01, 1.02, 1.03, 5, 5.1], [0, 1, 2, 3]), ([5, 5.01, 5.02, 1, 1.002, 1.004], [3, 4, 5]), ([2, 2], [0, 1])],
+)
+def test_safefl_cl_keeps_the_largest_cluster_and_of_equals_the_lower(losses, kept):
+    assert SafeFLCL(quantile=0.5).choose(torch.tensor(losses).double()).nonzero().flatten().tolist() == kept
+
+
+def test_fedredefense_bans_noise_and_passes_real_training_even_on_poisoned_data():
+    federation, defense = Federation("model.hidden=[200]"), FedREDefense(first_iterations=60)
+    updates = federation.updates(attackers=2)[:5]
+    updates[4] = np.random.default_rng(0).normal(size=updates.shape[1]) * updates[4].std()
+    state = defense.init(federation.server)
+    verdict, _ = defend(defense, batch_of(updates, clients=[3, 4, 5, 6, 9]), federation.server, state)
+    assert verdict.banned == (9,)
+    assert_allclose(verdict.update, updates[:4].mean(0), atol=1e-6)
+    # The sets carry over, so one look at the same updates finds errors as low.
+    again, _ = defend(
+        replace(defense, iterations=1), batch_of(updates[:4], clients=[3, 4, 5, 6]), federation.server, state
+    )
+    assert (again.scores["reconstruction_error"] < verdict.scores["reconstruction_error"][:4] + 0.02).all()
+
+
+def test_deepsights_energies_by_hand():
+    energies = normalised_energies(torch.tensor([[[1.0, -2], [0, 4], [0, 0]], [[0, 0], [0, 0], [0, 0]]]).double())
+    assert_allclose(energies, [[9 / 25, 16 / 25, 0], [1 / 3] * 3])
+    assert threshold_exceedings(energies).tolist() == [2, 3]
+
+
+def test_deepsights_ratios_are_those_of_the_modules():
+    federation = Federation()
+    weights, update = federation.server.weights, torch.tensor(federation.updates()[0])
+    noise = np.random.default_rng(7).integers(256, size=(50, 1, 8, 8), dtype=np.uint8)
+    trained, start = (federation.module(u)(federation.host.normalise(torch.tensor(noise))) for u in (update, 0))
+    ratios = probability_ratios(federation.host, (weights + update)[None], weights, [7], 50, (1, 8, 8))
+    assert_close(ratios[0, 0].float(), (trained.softmax(1) / start.softmax(1)).mean(0))
+
+
+def test_deepsight_drops_the_clients_that_train_on_one_label_and_clips_the_rest():
+    federation = Federation("attack.source=null")
+    updates = federation.updates(attackers=3)
+    verdict = judge(DeepSight(inputs=200), updates, federation.server)
+    assert verdict.accepted.tolist() == [False] * 3 + [True] * 7
+    norms = np.linalg.norm(updates, axis=1, keepdims=True)
+    assert_allclose(verdict.update, (updates * np.minimum(1, np.median(norms) / norms))[3:].mean(0), atol=1e-6)
+
+
+def test_the_indicator_is_planted_without_its_statistics_and_flags_a_model_that_keeps_it(monkeypatch):
+    monkeypatch.setattr("raysim.simulation.experiment._build_model", lambda *_: Normed().initial((1, 8, 8), 10, 0))
+    federation, defense = Federation(), BackdoorIndicator(samples=50, lr=0.05)
+    server, trainable = federation.server, federation.server.layout.trainable
+    state = defense.init(server)
+    planted = defense.broadcast(server, state)
+    assert torch.equal(planted[trainable:], server.weights[trainable:])
+    assert not torch.equal(state.buffers, server.weights[trainable:])
+    assert torch.equal(defense.broadcast(server, copy.deepcopy(state)), planted)
+
+    forgetful = server.weights - planted
+    updates = torch.stack([torch.zeros_like(planted), forgetful])
+    verdict, _ = defend(defense, batch_of(updates), replace(server, weights=planted), state)
+    images, labels = defense._task(server)
+    module = federation.module(torch.cat([torch.zeros(trainable), state.buffers - server.weights[trainable:]]))
+    right = module(federation.host.normalise(images)).argmax(1) == labels
+    assert verdict.scores["indicator_accuracy"].tolist() == [
+        1,
+        max(right[labels == y].double().mean() for y in range(10)),
+    ]
+    assert verdict.accepted.tolist() == [False, True]
+
+
+def test_before_its_start_the_indicator_changes_nothing():
+    defense, server = BackdoorIndicator(start=2), server_for(3)
+    assert defense.broadcast(server, defense.init(server)) is server.weights
+    assert judge(defense, [[1, 2, 3], [3, 2, 1]]).update.tolist() == [2, 2, 2]
+
+
+@given(st.lists(st.integers(0, 2), min_size=2, max_size=6))
+def test_flcerts_bound_is_exact_by_brute_force(votes):
+    others = np.array(list(product(range(3), repeat=len(votes))))
+    counts = count_votes(np.array([votes]), 3)
+    overturning = count_votes(others, 3).argmax(1) != counts.argmax(1)
+    assert certified_attackers(counts)[0] == (others != votes).sum(1)[overturning].min() - 1

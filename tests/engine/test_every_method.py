@@ -1,0 +1,99 @@
+"""Every registered method in whole runs on real Ray. Each test is one sweep, so that they share actors."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+
+import raysim
+from raysim.attacks import Attack
+from raysim.config import CATALOG
+from raysim.contribution import Contribution
+from raysim.defenses import Defense
+from raysim.engine.placement import place
+from raysim.engine.pool import ClientPool, cluster_hardware
+from raysim.progress import Progress
+from raysim.results.folder import RunFolder
+from raysim.simulation.experiment import prepare
+from raysim.simulation.run import Run
+from tests.engine.conftest import assert_same_run
+
+pytestmark = pytest.mark.usefixtures("shared_ray")
+
+SETTINGS = {
+    "deepsight": {"inputs": 100},
+    "backdoor-indicator": {"samples": 200, "epochs": 2},
+    "fedredefense": {"first_iterations": 4, "iterations": 1, "inner_steps": 2},
+    "safefl-ml": {"iterations": 10, "warm_up": 2, "span": 1},
+    "safefl-cl": {"iterations": 10, "warm_up": 2, "span": 1},
+    "fldetector": {"start": 4},
+    "bulyan": {"f": 1},
+    "a3fl": {"passes": 2, "unlearning_epochs": 1, "step": 0.2},
+    "combined": {"parts": ["dba", "neurotoxin", "model-replacement"]},
+    "hybrid": {"groups": ["free-rider", "dba"]},
+    **{name: {"validation": 50} for name in ("leave-one-out", "shapley", "fed-sv", "tmc-shapley", "gtg-shapley")},
+}
+METHODS = {
+    family.__name__.lower(): {m.name: {"name": m.name, **SETTINGS.get(m.name, {})} for m in CATALOG[family]}
+    for family in (Defense, Attack, Contribution)
+}
+FILTERS_NOBODY = {"fedavg", "median", "trimmed-mean", "rfa", "rlr", "norm-clipping", "weak-dp", "oracle", "flcert"}
+
+
+def summaries(key, tmp_path, *overrides):
+    grid = {"method": {name: {key: method} for name, method in METHODS[key].items()}}
+    result = raysim.sweep("demo", *overrides, grid=grid, out=tmp_path, progress=False)
+    assert {(cell.status, cell.message) for cell in result.cells} == {("done", None)}
+    return {cell.labels["method"]: cell.summary for cell in result.cells}
+
+
+def test_without_attackers_every_defense_learns(tmp_path):
+    for name, summary in summaries("defense", tmp_path, "attack=none", "rounds=12", "eval_every=0").items():
+        assert summary["main_accuracy"] > 0.88, name
+        assert summary["asr"] < 0.1, name
+        assert summary["fpr"] == 0 if name in FILTERS_NOBODY else 0 <= summary["fpr"] < 1, name
+        assert summary["fnr"] is None
+
+
+def test_every_attack_has_teeth_against_fedavg(tmp_path):
+    results = summaries("attack", tmp_path, "attack.every=1", "defense=fedavg", "rounds=15", "eval_every=0")
+    clean = results["none"]
+    toothless = {
+        name for name, r in results.items() if r["asr"] < clean["asr"] + 0.25 and r["loss"] < 1.1 * clean["loss"]
+    }
+    assert toothless <= {"none", "free-rider", "gradient-amplification"}  # test_rewards.py has the last two
+
+
+@pytest.fixture(scope="module")
+def pool(shared_ray):
+    config = raysim.load_config("demo", "engine={actors: 2, threads: 1}")
+    with ClientPool(place(config, cluster_hardware(), None)) as pool:
+        yield pool
+
+
+@pytest.mark.parametrize(("key", "name"), [(key, name) for key, methods in METHODS.items() for name in methods])
+def test_with_batch_norm_a_run_that_is_cut_off_in_every_round_equals_an_unbroken_one(run, pool, tmp_path, key, name):
+    settings = {"model": "normed", "rounds": 4, "attack.every": 1, "train.epochs": 2, "clients.per_round": 7}
+    config = raysim.load_config("demo", settings, "engine={cohort: 4, threads: 1}", defense="fedavg")
+    config = raysim.load_config(config, {key: METHODS[key][name]})
+
+    def waits(folder):
+        return Run.open(prepare(config), folder).play(folder, pool, Progress(shown=False))
+
+    unbroken, broken = RunFolder(tmp_path / "unbroken"), RunFolder(tmp_path / "broken")
+    list(waits(unbroken))
+    for cut_after in (3, 5):  # so many waits: while clients train in round 2, then in a later round
+        playing = waits(broken)
+        for _ in zip(range(cut_after), playing, strict=False):
+            pass
+        playing.close()
+    assert 0 < broken.manifest()["round"] < unbroken.manifest()["round"]
+    list(waits(broken))
+
+    result = raysim.load(unbroken.path)
+    assert_same_run(raysim.load(broken.path), result)
+    assert result.summary["invalid_updates"] == 0
+    assert replace(result.config, data=config.data, attack=config.attack) == config
+    for tensor_name, tensor in result.model().state_dict().items():
+        assert torch.isfinite(tensor).all()
+        assert "running_var" not in tensor_name or (tensor >= 0).all()

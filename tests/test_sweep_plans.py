@@ -1,0 +1,151 @@
+"""Reading a sweep and printing its table; nothing here trains."""
+
+import csv
+import io
+import json
+
+import pytest
+
+import raysim
+from raysim import RaysimError, SettingError, load_config
+from raysim.config import Config, presets
+from raysim.config.sources import read_stack
+from raysim.defenses import Krum, Median
+from raysim.sweeps.api import SweepResult
+from raysim.sweeps.plan import Plan
+from raysim.sweeps.tables import CellResult, SeedSummary
+
+FILE = """
+extends: demo
+sweep:
+  grid:
+    defense: [median, krum]
+    threat:
+      Clean: {attack: none}
+      Scaled: {attack: model-replacement, attack.every: 1}
+    seed: 0..1
+  overrides:
+    - {when: {defense: krum, threat: [scaled]}, set: {defense.f: 2}}
+  metrics: [MA]
+  columns: threat
+  published:
+    - {defense: median, threat: Clean, MA: 90.10}
+"""
+
+
+def plan_of(source, *overrides, **grid):
+    return Plan.read(source, overrides, grid)
+
+
+@pytest.fixture
+def file(tmp_path):
+    (tmp_path / "sweep.yaml").write_text(FILE)
+    return tmp_path / "sweep.yaml"
+
+
+def result_of(plan, accuracies):
+    cells = [
+        CellResult(cell.labels, "failed" if value is None else "done", None, None, {"main_accuracy_last6": value})
+        for cell, value in zip(plan.cells, accuracies, strict=True)
+    ]
+    return SweepResult(None, cells, SeedSummary(plan, cells))
+
+
+@pytest.mark.parametrize("preset", [name for name in presets() if read_stack(name).sweep])
+def test_every_sweep_preset_is_possible_and_every_published_figure_has_a_cell(preset):
+    plan = plan_of(preset)
+    assert all(isinstance(cell.config, Config) for cell in plan.cells)
+    assert all(any(when.matches(cell.labels) for cell in plan.cells) for when, _ in plan.published)
+    with pytest.raises(RaysimError, match="is a sweep; use raysim sweep"):
+        load_config(preset)
+
+
+def test_the_command_line_sweeps_any_key_and_keeps_lists_whole():
+    plan = plan_of("demo", "model.hidden=[8],[8,8]", "defense={name: krum, f: 1},median", "attack.trigger.value=[1,]")
+    assert [str(cell) for cell in plan.cells[::3]] == [
+        "model.hidden=[8], defense=krum f=1",
+        "model.hidden=[8, 8], defense=median",
+    ]
+    assert plan.cells[2].config == load_config(
+        "demo", "model.hidden=[8,8]", "attack.trigger.value=[1]", defense=Krum(f=1)
+    )
+
+
+def test_a_file_has_labelled_axes_and_overrides_for_some_cells(file):
+    plan = plan_of(file)
+    assert [cell.config.defense for cell in plan.cells[::2]] == [Median(), Median(), Krum(), Krum(f=2)]
+    assert plan.cells[-1].config == load_config(
+        "demo", "attack=model-replacement", "attack.every=1", defense=Krum(f=2), seed=1
+    )
+
+
+def test_the_command_line_narrows_or_replaces_a_files_axes(file):
+    plan = plan_of(file, "seed=5", "threat=scaled", "defense=krum,rfa", "rounds=9")
+    assert [str(cell) for cell in plan.cells] == [f"defense={name}, threat=Scaled, seed=5" for name in ("krum", "rfa")]
+    assert {cell.config.rounds for cell in plan.cells} == {9}
+
+
+def test_a_stored_plan_gives_the_same_cells_and_table(file):
+    plan = plan_of(file, "rounds=9", "train.lr=0.1,0.2", "sweep.metrics=[MA,ASR]")
+    again = plan_of(json.loads(json.dumps(plan.written_out)))
+    assert (again.cells, again.options, again.published) == (plan.cells, plan.options, plan.published)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        (["defense=median,krumm"], "defense: no defense is called 'krumm'; did you mean krum?"),
+        (["train.rate=1,2"], "train.rate: no such setting"),
+        (["train.lr=0.1,fast"], "train.lr: must be a number, not 'fast'"),
+        (["rounds=1,1"], "rounds: has the same value twice"),
+        (["train.lr=0.1,0.10"], "train.lr: has the same value twice"),
+        (["seed=0..99999999999"], "seed: has more than 10000 values"),
+        (["seed=0..999", "rounds=1..999"], "the limit is 10000"),
+        (["threat=dirty"], "threat: has no label 'dirty'"),
+        (["attack=dba"], "attack: is set both by the axis threat and by an override"),
+        (["sweep.metrics=[accuracy]"], "sweep.metrics: no metric is called 'accuracy'"),
+        (["sweep.columns=defence"], "sweep.columns: names no axis; did you mean defense?"),
+        (["sweep.paralel=2"], "sweep.paralel: no such setting; did you mean parallel?"),
+        (["clients.count=5000"], "no cell can run; the first: clients.count: must be at most"),
+        (["data={name: cifar10, path: nowhere}"], "data.path"),
+    ],
+)
+def test_a_bad_sweep_gets_one_line_and_writes_nothing(file, overrides, message):
+    with pytest.raises((SettingError, RaysimError)) as raised:
+        raysim.sweep(file, *overrides, out=file.parent / "out")
+    assert message in str(raised.value)
+    assert "\n" not in str(raised.value)
+    assert not (file.parent / "out").exists()
+
+
+def test_a_folder_with_other_files_and_a_sweep_without_axes_are_refused(file):
+    with pytest.raises(RaysimError, match="is not an empty folder"):
+        raysim.sweep(file, out=file.parent)
+    with pytest.raises(RaysimError, match="nothing to sweep"):
+        raysim.sweep("demo", "rounds=3")
+
+
+def test_the_table_gives_mean_and_sample_deviation_and_says_what_is_missing(file):
+    result = result_of(plan_of(file), [0.9, 0.92, 0.5, None, None, None, 0.1, 0.1])
+    assert result.markdown().splitlines() == [
+        "| defense | Clean MA | Scaled MA | Clean MA (paper) |",
+        "| --- | ---: | ---: | ---: |",
+        "| median | 91.0 ± 1.4 | 50.0 (1 of 2) | 90.10 |",
+        "| krum | failed | 10.0 ± 0.0 |  |",
+    ]
+    assert r"median & 91.0 $\pm$ 1.4 & 50.0 (1 of 2) & 90.10 \\" in result.latex().splitlines()
+    assert result.csv().splitlines()[:3] == [
+        "defense,threat,status,runs,MA mean,MA deviation,MA (paper)",
+        "median,Clean,done,2,91,1.41421,90.10",
+        "median,Scaled,failed,1,50,,",
+    ]
+    assert result.table["seed"].to_pylist() == [0, 1] * 4
+
+
+def test_labels_stay_text_in_every_format():
+    labels = ["=1+1", "a|b <i>", r"\input{x} 30% & $", "-1", "[x]\ny"]
+    result = result_of(plan_of("demo", case={label: {} for label in labels}), [0.5] * 5)
+    assert [row[0] for row in csv.reader(io.StringIO(result.csv()))][1:] == ["'=1+1", *labels[1:]]
+    assert r"| a\|b \<i\> |" in result.markdown()
+    assert r"| \[x\] y |" in result.markdown()
+    assert r"\textbackslash{}input\{x\} 30\% \& \$ & 50.0" in result.latex()
