@@ -35,6 +35,7 @@ METRICS = (
     Metric("Sent MB", "bytes_sent", 1e-6),
     Metric("Evaluations", "evaluations", 1, 0),
     Metric("Reward", "attacker_reward", 1, 2),
+    Metric("Honest reward", "honest_reward", 1, 2),
     Metric("Gain", "reward_growth", 100, 0),
 )
 
