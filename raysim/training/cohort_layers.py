@@ -15,7 +15,7 @@ from torch.nn import functional
 
 from raysim.training.dropout import keep_scales
 from raysim.training.network import Draw
-from raysim.training.products import add_product, multiply
+from raysim.training.products import LEAST_ONEDNN_MULTIPLIES_IN_TESTING, add_product, multiply
 
 
 @dataclass(frozen=True)
@@ -79,17 +79,29 @@ def per_channel(operation: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
 
 
 def reshape(shape: tuple[int, ...], current: Pass, x: Tensor) -> Tensor:
+    if len(x) > 1 and x.stride(0) == 0:
+        return reshape(shape, current, x[:1]).expand(len(x), -1, *shape)
     return (x if x.is_contiguous() else _Contiguous.apply(x)).view(*x.shape[:2], *shape)
 
 
 def conv2d(layer: nn.Conv2d, name: str, current: Pass, x: Tensor) -> Tensor:
     weight, bias = current.stacked(name)
-    settings: Any = (layer.stride, layer.padding, layer.dilation, layer.groups * len(x))
-    return ungrouped(functional.conv2d(grouped(x), weight, bias, *settings), len(x))
+    # Models that all see the same images make one ordinary convolution with all their filters.
+    inputs = x[:1] if x.stride(0) == 0 and layer.groups == 1 else x
+    settings: Any = (layer.stride, layer.padding, layer.dilation, layer.groups * len(inputs))
+    return ungrouped(functional.conv2d(grouped(inputs), weight, bias, *settings), len(x))
+
+
+def relu_of_temporary(current: Pass, x: Tensor) -> Tensor:
+    return x.relu_() if current.draw is None else x.relu()  # autograd is slow to follow a write to a view
 
 
 def linear(layer: nn.Linear, name: str, current: Pass, x: Tensor) -> Tensor:
-    return _Linear.apply(x, current.tensors[f"{name}.weight"], current.tensors.get(f"{name}.bias"))
+    weight, bias = current.tensors[f"{name}.weight"], current.tensors.get(f"{name}.bias")
+    if current.draw is not None:
+        return _Linear.apply(x, weight, bias)
+    y = multiply(x, weight.mT, LEAST_ONEDNN_MULTIPLIES_IN_TESTING)
+    return y if bias is None else y.add_(bias.unsqueeze(1))
 
 
 class _Linear(torch.autograd.Function):

@@ -87,6 +87,8 @@ def translate(node: fx.Node, position: int) -> Operation:
             return lambda _, x: x
         if rate < 1 and (ranks == {3} or not DROPOUT[kind]):
             return partial(layers.dropout, float(rate), DROPOUT[kind], position)
+    if kind in RELU and kind_of(inputs[0]) in WEIGHTED.keys() | MAX_POOL and len(inputs[0].users) == 1:
+        return layers.relu_of_temporary
     if kind in ELEMENTWISE:
         call = _replay(node)
         return lambda _, *values: call(*values)

@@ -16,7 +16,7 @@ from raysim.training.dropout import keep_scales
 from raysim.training.network import Draw, ModuleNetwork
 from raysim.training.sgd import Training
 from raysim.training.trainer import Trainer
-from raysim.training.weights import flatten, layout_of
+from raysim.training.weights import flatten, layout_of, module_with
 from tests.training import modules
 
 SHAPE = (3, 16, 16)
@@ -202,3 +202,12 @@ def test_training_stays_on_its_device_and_never_waits_for_it(build):
     trainer = Trainer(fusion.FusedNetwork(case.module, case.layout, SHAPE), MEAN, STD, meta)
     updates, losses = case.together(trainer, SETTINGS["momentum and clipping"])
     assert (updates.device, losses.device, updates.shape) == (meta, meta, (len(SIZES), case.layout.size))
+
+
+@pytest.mark.parametrize("name", FUSABLE)
+def test_many_models_on_the_same_inputs_give_each_modules_outputs(name):
+    case = Case(FUSABLE[name])
+    models, inputs = case.start + 0.01 * torch.rand(18, len(case.start)), torch.randn(5, *SHAPE)
+    expected = torch.stack([module_with(case.module, case.layout, weights).eval()(inputs) for weights in models])
+    for trainer in (case.fused(), case.unfused()):
+        assert_close(trainer.logits_of_many(models, inputs), expected, atol=1e-5, rtol=1e-4)
