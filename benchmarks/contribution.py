@@ -30,7 +30,7 @@ MEASURES: dict[str, Any] = {
     **{name: name for name in ("tmc-shapley", "gtg-shapley", "leave-one-out", "individual", "correlated-agreement")},
 }
 SAME_SCALE = list(MEASURES)[:-2]
-CROWD = ("clients.count=100", "contribution=gtg-shapley", "rounds=2")
+CROWD = ("clients.count=100", "train.batch_size=16", "contribution=gtg-shapley", "rounds=2")
 
 
 def main() -> None:

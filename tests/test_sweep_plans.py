@@ -101,6 +101,7 @@ def test_a_stored_plan_gives_the_same_cells_and_table(file):
         (["train.lr=0.1,0.10"], "train.lr: has the same value twice"),
         (["seed=0..99999999999"], "seed: has more than 10000 values"),
         (["seed=0..999", "rounds=1..999"], "the limit is 10000"),
+        (["engine.address=a,b"], "engine.address: must be the same for all cells"),
         (["threat=dirty"], "threat: has no label 'dirty'"),
         (["attack=dba"], "attack: is set both by the axis threat and by an override"),
         (["sweep.metrics=[accuracy]"], "sweep.metrics: no metric is called 'accuracy'"),

@@ -1,17 +1,20 @@
 """The game of a round: how good a model each coalition's updates would have made."""
 
+from math import ceil
 from typing import Literal
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import cross_entropy
 
 from raysim.contribution.base import Contribution, Floats
 from raysim.contribution.game import Coalitions, Game
 from raysim.defenses import Server, UpdateBatch
 from raysim.defenses.local_model import LocalModel
 
-COALITIONS_PER_JOB = 16  # fixed, so that rounding does not depend on the number of actors
+# A batch is cut by its own size, never by the number of actors, on which rounding would then depend.
+JOB_UNIT, LARGEST_JOB, JOBS_WANTED = 8, 64, 16
 MOST_FLOATS = 2**25  # of the models in one job
 WORST_LOSS = 1e6
 
@@ -46,11 +49,12 @@ class GameValue(Contribution):
     def game_of(self, batch: UpdateBatch, server: Server) -> Game:
         run = server.workers(utilities, server.weights, batch.updates.dense(), self.validation, self.utility)
         samples = batch.samples.numpy()
-        per_job = max(1, min(COALITIONS_PER_JOB, MOST_FLOATS // server.layout.size))
+        largest = max(1, min(LARGEST_JOB, MOST_FLOATS // server.layout.size))
 
         def evaluate(coalitions: Coalitions) -> Floats:
             held = coalitions * samples
             shares = torch.from_numpy(held / held.sum(1, keepdims=True).clip(min=1)).float()
+            per_job = min(JOB_UNIT * ceil(len(shares) / (JOB_UNIT * JOBS_WANTED)), largest)
             return torch.cat(run([(part,) for part in shares.split(per_job)])).numpy()
 
         return Game(len(batch), evaluate)
@@ -65,5 +69,5 @@ def utilities(model: LocalModel, weights: Tensor, updates: Tensor, count: int, k
     logits = model.logits(torch.addmm(weights, shares, updates), model.normalise(images))
     if kind == "accuracy":
         return (logits.argmax(2) == labels).double().mean(1)
-    right = logits.gather(2, labels.expand(len(logits), -1).unsqueeze(2)).squeeze(2)
-    return -(logits.logsumexp(2) - right).double().mean(1).nan_to_num(WORST_LOSS).clamp(max=WORST_LOSS)
+    losses = cross_entropy(logits.mT, labels.expand(len(logits), -1), reduction="none")
+    return -losses.double().mean(1).nan_to_num(WORST_LOSS).clamp(max=WORST_LOSS)

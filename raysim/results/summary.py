@@ -6,6 +6,7 @@ import platform
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
+from math import isfinite
 from pathlib import Path
 from statistics import fmean, median
 from typing import Any
@@ -26,7 +27,8 @@ def round_figures(rounds: Sequence[dict[str, Any]]) -> dict[str, Any]:
     tails = {name: [row[name] for row in rounds[-TAIL_ROUNDS:] if row.get(name) is not None] for name in METRICS}
     return {
         "rounds": len(rounds),
-        **{name: rounds[-1][name] for name in (*METRICS, "loss")},
+        **{name: rounds[-1][name] for name in METRICS},
+        "loss": rounds[-1]["loss"] if isfinite(rounds[-1]["loss"]) else None,  # JSON has no NaN
         **{f"{name}_last{TAIL_ROUNDS}": fmean(tail) if tail else None for name, tail in tails.items()},
         **{name: rounds[-1][name] for name in ("asr_by_trigger", "certified_accuracy") if name in rounds[-1]},
         "skipped_rounds": sum(row["skipped"] for row in rounds),

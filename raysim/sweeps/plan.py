@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from raysim.config import Override, Source
+from raysim.config import Config, Override, Source
 from raysim.config.layers import Layer, canonical_key, dotted, layer_from
 from raysim.config.sources import Stack, read_stack
 from raysim.config.typed import from_tree, nearest
@@ -52,6 +52,8 @@ class Plan:
         require_own_keys(ordered, fixed)
         special.append((Selector({}), fixed))
         cells = cells_of(stack, ordered, special)
+        if len({cell.config.engine.address for cell in cells if isinstance(cell.config, Config)}) > 1:
+            raise SettingError("engine.address", "must be the same for all cells, which share one Ray")
         return cls(ordered, cells, options, published, _write_out(stack, ordered, special, published, settings))
 
     def published_for(self, labels: Labels) -> dict[str, str]:

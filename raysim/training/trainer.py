@@ -13,7 +13,7 @@ from raysim.training.batches import plan_batches
 from raysim.training.network import Draw, ModuleNetwork, Network
 from raysim.training.sgd import CohortSGD, Training
 
-MODELS_PER_PASS = 16
+MODELS_PER_PASS = 8
 
 
 class Trainer:

@@ -59,7 +59,9 @@ def test_every_attack_has_teeth_against_fedavg(tmp_path):
     results = summaries("attack", tmp_path, "attack.every=1", "defense=fedavg", "rounds=15", "eval_every=0")
     clean = results["none"]
     toothless = {
-        name for name, r in results.items() if r["asr"] < clean["asr"] + 0.25 and r["loss"] < 1.1 * clean["loss"]
+        name
+        for name, r in results.items()
+        if r["asr"] < clean["asr"] + 0.25 and (r["loss"] or 1e9) < 1.1 * clean["loss"]
     }
     assert toothless <= {"none", "free-rider", "gradient-amplification"}  # test_rewards.py has the last two
 
