@@ -14,7 +14,6 @@ from raysim.defenses.local_model import LocalModel
 
 FIRST_STEP_SIZE = 0.02
 LABEL_LOGIT = 3.0
-ADAM_RATES = (0.1, 0.05, 0.02)  # in the order of the set's fields
 
 
 class SyntheticSet(NamedTuple):
@@ -41,11 +40,19 @@ def matching_error(model: LocalModel, data: SyntheticSet, start: Tensor, move: T
 
 
 def condense(
-    model: LocalModel, data: SyntheticSet, moves: Iterable[tuple[Tensor, Tensor]], steps: int, enough: float = 0.0
+    model: LocalModel,
+    data: SyntheticSet,
+    moves: Iterable[tuple[Tensor, Tensor]],
+    steps: int,
+    rates: tuple[float, float, float],
+    enough: float = 0.0,
 ) -> tuple[SyntheticSet, Tensor]:
-    """Take a step of Adam for each (start, move), until an error is below `enough`. Gives the set and the errors."""
+    """Take a step of Adam for each (start, move), until an error is below `enough`. Gives the set and the errors.
+
+    `rates` are Adam's, in the order of the set's fields.
+    """
     data = SyntheticSet(*(tensor.clone().requires_grad_() for tensor in data))
-    optimiser = torch.optim.Adam({"params": [tensor], "lr": r} for tensor, r in zip(data, ADAM_RATES, strict=True))
+    optimiser = torch.optim.Adam({"params": [tensor], "lr": r} for tensor, r in zip(data, rates, strict=True))
     errors = []
     for start, move in moves:
         error = matching_error(model, data, start, move, steps)

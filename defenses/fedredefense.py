@@ -15,6 +15,7 @@ from raysim.defenses.streams import stream
 
 AUTHORS_THRESHOLD = 0.6
 LEAST_MARGIN = 0.05
+ADAM_RATES = (0.1, 0.05, 0.02)
 
 
 @dataclass
@@ -89,7 +90,7 @@ def reconstruct(
     """The set, and the least error found: at most the 1 of standing still, which an update of zeros gets too."""
     if not update.any():
         return data, 1.0
-    data, errors = condense(model, data, repeat((weights, update), iterations), steps, enough)
+    data, errors = condense(model, data, repeat((weights, update), iterations), steps, ADAM_RATES, enough)
     return data, float(errors.nan_to_num(1).min().clamp(max=1))
 
 

@@ -16,6 +16,7 @@ from raysim.defenses.settings import SettingError
 
 LONGEST_WARM_UP = 25
 WORST_LOSS = 1e30
+ADAM_RATES = (0.03, 0.02, 0.02)  # faster ones fit the trajectory as well, and judge later rounds worse
 
 
 @dataclass
@@ -41,7 +42,7 @@ class SafeFL(Nesting):
     Departs: Every number is ours, as are the relative matching error, Adam, and the learned step size. None of the
         paper's results could be checked.
 
-    warm_up: the rounds before the set is learned. `auto` is 25, or a third of a shorter run.
+    warm_up: the rounds before the set is learned. `auto` is 25, or half of a shorter run.
     samples: the size of the set.
     iterations: the steps of learning it. 0 leaves random inputs with random labels.
     inner_steps, span: so many steps of SGD on the set are to match so many rounds.
@@ -50,7 +51,7 @@ class SafeFL(Nesting):
 
     warm_up: int | Literal["auto"] = "auto"
     samples: int = 100
-    iterations: int = 300
+    iterations: int = 400
     inner_steps: int = 5
     span: int = 3
 
@@ -92,15 +93,16 @@ class SafeFL(Nesting):
         return batch
 
     def _warm_up(self, server: Server) -> int:
-        return max(min(LONGEST_WARM_UP, server.rounds // 3), 1) if self.warm_up == "auto" else self.warm_up
+        return max(min(LONGEST_WARM_UP, server.rounds // 2), 1) if self.warm_up == "auto" else self.warm_up
 
     def _learn(self, server: Server, state: SafeState) -> None:
         span = min(self.span, len(state.trajectory) - 1)
         moved = (state.trajectory[span:] != state.trajectory[: len(state.trajectory) - span]).any(1).nonzero().flatten()
         if self.iterations and len(moved):
             starts = moved[server.rng("safefl starts").integers(len(moved), size=self.iterations)]
+            unlabelled = state.data._replace(label_logits=torch.zeros_like(state.data.label_logits))
             learn = server.workers(retrace, state.trajectory)
-            [(state.data, errors)] = learn([(state.data, starts, span, self.inner_steps)])
+            [(state.data, errors)] = learn([(unlabelled, starts, span, self.inner_steps)])
             state.matching_error.fill_(errors[-len(state.trajectory) :].nanmedian())
         state.trajectory = torch.empty(0, server.layout.size)
         state.learned.fill_(True)
@@ -161,7 +163,7 @@ def retrace(
 ) -> tuple[SyntheticSet, Tensor]:
     parameters = trajectory[:, : model.layout.trainable]
     moves = ((trajectory[start], parameters[start + span] - parameters[start]) for start in starts.tolist())
-    return condense(model, data, moves, steps)
+    return condense(model, data, moves, steps, ADAM_RATES)
 
 
 def synthetic_losses(model: LocalModel, models: Tensor, data: SyntheticSet) -> Tensor:

@@ -100,7 +100,7 @@ def test_an_unrolling_that_diverges_shrinks_its_step_and_stays_finite():
     federation = Federation()
     data = SyntheticSet.random(federation.server, 10, np.random.default_rng(0))
     moves = repeat((federation.server.weights, torch.tensor(federation.updates()[0])), 3)
-    learned, _ = condense(federation.host, data._replace(log_step_size=torch.tensor(60.0)), moves, 3)
+    learned, _ = condense(federation.host, data._replace(log_step_size=torch.tensor(60.0)), moves, 3, (0.1, 0.1, 0.1))
     assert learned.log_step_size < 58
     assert learned.inputs.isfinite().all()
 
@@ -119,7 +119,7 @@ def safefl_verdict(defense):
 
 
 def test_safefl_ml_weighs_the_lower_half_of_the_losses_by_their_inverse():
-    federation, updates, data, verdict = safefl_verdict(SafeFLML(warm_up=5, iterations=60))
+    federation, updates, data, verdict = safefl_verdict(SafeFLML(warm_up=5, iterations=150))
     outputs = (federation.module(torch.tensor(update))(data.inputs) for update in updates)
     losses = np.array([cross_entropy(logits, data.label_logits.softmax(1)).item() for logits in outputs])
     assert_allclose(verdict.scores["synthetic_loss"], losses, rtol=1e-5)
@@ -134,7 +134,7 @@ def test_safefls_learned_set_parts_the_attackers_and_a_random_one_does_not():
         losses = safefl_verdict(SafeFLCL(warm_up=5, iterations=iterations))[-1].scores["synthetic_loss"]
         return losses[:3].min() / losses[3:].max()
 
-    assert margin(60) > 1.3 > 1.05 > margin(0)
+    assert margin(150) > 1.3 > 1.05 > margin(0)
 
 
 @pytest.mark.parametrize(

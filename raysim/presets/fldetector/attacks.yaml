@@ -9,5 +9,4 @@ sweep:
       DBA: {attack: dba}
       Adaptive Trim: {attack: fang-trim+fldetector-adaptive}
     defense: [fedavg, fldetector]
-    seed: [0, 1]
   metrics: [MA, ASR, Client DACC, Client FPR, Client FNR]
