@@ -4,7 +4,7 @@ import sys
 import textwrap
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.console import Console
@@ -20,7 +20,9 @@ from raysim.errors import RaysimError
 from raysim.progress import LIVE_METRICS, percent
 from raysim.results.result import Result
 from raysim.results.summary import TAIL_ROUNDS
-from raysim.sweeps.api import SweepResult
+
+if TYPE_CHECKING:
+    from raysim.sweeps.api import SweepResult  # which would import Ray
 
 DETECTION_SCOPES = {
     "Detection": "{}",
@@ -70,7 +72,7 @@ def show_comparison(results: Mapping[str, Result]) -> None:
     console.print(table)
 
 
-def show_sweep(result: SweepResult, style: str) -> None:
+def show_sweep(result: "SweepResult", style: str) -> None:
     """The table goes to standard output, and remarks on it to standard error."""
     if style == "text":
         (heading, *rows), label_columns = result.summary.printed()

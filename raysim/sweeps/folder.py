@@ -71,10 +71,14 @@ class SweepFolder(Folder):
         self._store.write(name, content)
 
     def _asked(self, name: str) -> Config | None:
+        """What a stored run can serve, if anything. A run that serves nothing stays where it is."""
+        run = RunFolder(self.path / CELLS / name)
         try:
-            return load_config(self.path / CELLS / f"{name}.yaml")
-        except (RaysimError, ValueError):
-            return None  # such as a method that is not registered now; its run stays where it is
+            asked = load_config(self.path / CELLS / f"{name}.yaml")
+            resumed_for_longer = run.holds_run() and run.config().rounds != asked.rounds
+        except (RaysimError, ValueError):  # such as a method that is not registered now
+            return None
+        return None if resumed_for_longer else asked
 
 
 def _identity(configs: Sequence[Config]) -> Callable[[Config | None], Config | None]:

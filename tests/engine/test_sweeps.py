@@ -62,6 +62,8 @@ class TestOnSharedRay:
         longer = sweep(tmp_path, "rounds=4", grid={"seed": [0]})
         assert [(config.rounds, config.seed) for config in played] == [(3, 2), (4, 0)]
         assert longer.table["folder"].to_pylist() == ["cells/seed0-2"]
+        raysim.resume(tmp_path / "cells/seed1", rounds=5, progress=False)
+        assert sweep(tmp_path, "rounds=3", "seed=0,1").table["weights_sha256"].equals(first.table["weights_sha256"])
 
     def test_failed_and_impossible_cells_stop_nothing_and_a_failed_one_is_tried_again(self, run, tmp_path):
         (fuse := tmp_path / "fuse").write_text("error")
