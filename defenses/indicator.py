@@ -1,6 +1,6 @@
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -32,14 +32,15 @@ class BackdoorIndicator(Nesting):
 
     Paper: Li and Dai, "BackdoorIndicator: Leveraging OOD Data for Proactive Backdoor Detection in Federated Learning".
     Follows: ybdai7/Backdoor-indicator-defense.
-    Assumes: a backdoor, and local training that is long enough to erase the task. Its authors start it at round 1100
-        on ResNet-18, and their threshold need not suit a small model without BatchNorm.
-    Departs: the images are smooth noise. Planting has a constant rate, and stops at 95% accuracy on the task.
+    Assumes: a backdoor on every class, and local training that is long enough to erase the task. For `auto`, an
+        honest majority. Its authors start it at round 1100 on ResNet-18.
+    Departs: the images are smooth noise. Planting has a constant rate, and stops at 95% accuracy on the task. The
+        authors' threshold of 0.95 hardly ever fires on a small model, so `auto` is ours.
 
     samples: the size of the indicator set.
     epochs, lr: the most training that plants it, with momentum 0.9 and weight decay 0.0005.
     proximity: the weight of ‖w' − w‖ in that training's loss.
-    threshold: the accuracy on one label that flags a model.
+    threshold: the accuracy on one label that flags a model. `auto` lies halfway from the round's median to 1.
     start: the first round in which it plants and checks.
     rule: aggregates the updates that pass.
     """
@@ -50,7 +51,7 @@ class BackdoorIndicator(Nesting):
     epochs: int = 200
     lr: float = 0.005
     proximity: float = 0.2
-    threshold: float = 0.95
+    threshold: float | Literal["auto"] = "auto"
     start: int = 1
 
     def check(self) -> None:
@@ -58,7 +59,7 @@ class BackdoorIndicator(Nesting):
             self.require(key, getattr(self, key) >= 1, "at least 1")
         self.require("lr", self.lr > 0, "above 0")
         self.require("proximity", self.proximity >= 0, "at least 0")
-        self.require("threshold", 0 < self.threshold <= 1, "above 0 and at most 1")
+        self.require("threshold", self.threshold == "auto" or 0 < self.threshold <= 1, "above 0 and at most 1, or auto")
 
     def init(self, server: Server) -> IndicatorState:
         self.require("start", self.start <= server.rounds, f"at most the last round, {server.rounds}")
@@ -77,7 +78,8 @@ class BackdoorIndicator(Nesting):
         if server.round < self.start:
             return self.rule.aggregate(batch, server, state.rule)
         recall = probe_clients(batch, server, best_label_accuracy, self._task(server), state.buffers)
-        verdict = self.rule.aggregate_kept(recall < self.threshold, batch, server, state.rule)
+        kept = recall <= (recall.quantile(0.5) + 1) / 2 if self.threshold == "auto" else recall < self.threshold
+        verdict = self.rule.aggregate_kept(kept, batch, server, state.rule)
         return replace(verdict, scores={**verdict.scores, "indicator_accuracy": recall})
 
     def _task(self, server: Server) -> Samples:

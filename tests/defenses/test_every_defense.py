@@ -35,9 +35,8 @@ from tests.defenses.helpers import batch_of, honest
 EXCEPTIONS = {
     "bounds a huge update": {"fedavg", "rlr", "foolsgold", "multi-metrics", "freqfed"}
     | {"backdoor-indicator", "flcert", "fldetector", "fedredefense", "oracle"},
-    "accepts all equal updates": {"foolsgold", "krum", "multi-krum", "bulyan", "dnc", "multi-metrics"}
-    | {"fltrust", "backdoor-indicator"},
-    "gives equal updates back": {"foolsgold", "weak-dp", "flame", "fltrust", "backdoor-indicator"},
+    "accepts all equal updates": {"foolsgold", "krum", "multi-krum", "bulyan", "dnc", "multi-metrics"} | {"fltrust"},
+    "gives equal updates back": {"foolsgold", "weak-dp", "flame", "fltrust"},
     "outvotes wild statistics": {"fedavg"},
 }
 SMALL_BUDGETS = {
