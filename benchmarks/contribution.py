@@ -5,6 +5,7 @@ import json
 import os
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -67,8 +68,8 @@ def main() -> None:
 def plain_loops(run: raysim.Result) -> dict[str, list[float]]:
     data, size = run.config.data.load(), int(run.config.data.holdout)
     validation = Split(data.train.images[:size], data.train.labels[:size])
-    work = (run.model(), normalised(validation, data), validation.labels, run.config.clients.count)
-    return {label: time_coalitions(*work, usable_cores(), **layout) for label, layout in LAYOUTS.items()}
+    work = partial(time_coalitions, run.model(), normalised(validation, data), validation.labels)
+    return {label: work(run.config.clients.count, usable_cores(), **layout) for label, layout in LAYOUTS.items()}
 
 
 def figures(run: raysim.Result, exact: raysim.Result, same_scale: bool) -> dict[str, Any]:

@@ -43,7 +43,7 @@ def evaluate(
     torch.set_num_threads(threads)
     model = copy.deepcopy(model).eval()
     if channels_last:
-        model = model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        model = model.to(memory_format=torch.channels_last)
     start = copy.deepcopy(model.state_dict())
     # The values of the updates do not change the work.
     updates = {name: 0.01 * torch.randn(clients, *tensor.shape) for name, tensor in start.items()}

@@ -1,7 +1,7 @@
 """The client actors, and the queue of their work. Several runs can share them."""
 
 from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
@@ -11,7 +11,7 @@ import ray
 from raysim.data import Images
 from raysim.engine.actor import ClientActor
 from raysim.engine.placement import Hardware, Placement
-from raysim.training.tasks import Cohort, Task, Workload
+from raysim.training.tasks import Call, Cohort, Task, Workload
 
 RETRIES = 3  # of an actor that dies; errors in a client's code are not retried
 ActorLost = ray.exceptions.RayActorError
@@ -50,6 +50,8 @@ class ClientPool:
         self._waiting: deque[Job] = deque()
         self._running: dict[Any, Job] = {}
         self._data: tuple[Images, Any] | None = None
+        # Set while several runs share the pool: plays the others until some jobs have finished.
+        self.meanwhile: Callable[[Sequence[Job]], None] | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -74,6 +76,8 @@ class ClientPool:
         for job in jobs:
             if self._per_client and isinstance(job.task, Cohort):
                 self._start(job, job.task.clients[0])
+            elif isinstance(job.task, Call):
+                self._waiting.appendleft(job)  # the driver is waiting for it in the middle of a round
             else:
                 self._waiting.append(job)
         self._dispatch()
@@ -134,16 +138,19 @@ class Team:
 
     def gather(self, jobs: Sequence[Job]) -> list[Any]:
         """The jobs' results, in order. Their arrays are read-only views of the object store."""
+        if self.pool.meanwhile and any(job.result is None for job in jobs):
+            self.pool.meanwhile(jobs)
         self.pool.wait(jobs)
         if new := [job for job in jobs if job.gathered is None]:
             for job, gathered in zip(new, ray.get([job.result for job in new]), strict=True):
                 job.gathered = gathered
         return [job.gathered[0] for job in jobs if job.gathered]
 
-
-def busiest_seconds(jobs: Sequence[Job]) -> float:
-    """How long gathered jobs would have taken with the actors to themselves."""
-    seconds: defaultdict[int, float] = defaultdict(float)
-    for job in jobs:
-        seconds[job.actor] += job.gathered[1] if job.gathered else 0
-    return max(seconds.values(), default=0.0)
+    def own_share(self, waited: float, jobs: Sequence[Job]) -> float:
+        """How long this run would have waited for gathered jobs with the actors to itself."""
+        if not self.pool.meanwhile:
+            return waited
+        seconds: defaultdict[int, float] = defaultdict(float)
+        for job in jobs:
+            seconds[job.actor] += job.gathered[1] if job.gathered else 0
+        return min(waited, max(seconds.values(), default=0.0))

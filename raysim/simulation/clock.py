@@ -14,12 +14,13 @@ from torch.autograd import profiler
 class Clock:
     def __init__(self) -> None:
         self.seconds: defaultdict[str, float] = defaultdict(float)
+        self.lent = 0.0  # seconds within a phase that went to other runs
 
     @contextmanager
     def __call__(self, phase: str) -> Iterator[None]:
-        started = time.perf_counter()
+        started = time.perf_counter() - self.lent
         yield
-        self.seconds[phase] += time.perf_counter() - started
+        self.seconds[phase] += time.perf_counter() - self.lent - started
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from typing import Any
 from torch import Tensor
 
 from raysim.defenses.flcert import assign_groups
-from raysim.engine.pool import Job, Team, busiest_seconds
+from raysim.engine.pool import Job, Team
 from raysim.errors import RaysimError
 from raysim.interrupts import deferred_interrupts
 from raysim.progress import Progress
@@ -36,12 +36,11 @@ class Simulation:
         team: Team,
         folder: RunFolder,
         progress: Progress,
-        shares_actors: bool,
     ) -> None:
         config = experiment.config
         self._experiment, self._config, self._adversary = experiment, config, experiment.adversary
         self._state, self._tables, self._team, self._folder = state, tables, team, folder
-        self._progress, self._shares_actors = progress, shares_actors
+        self._progress = progress
         self._federation_of = assign_groups(config.seed, config.population, config.defense.ensemble_size)
         self._next_checkpoint = time.monotonic() + config.checkpoint_seconds
         self._between_rounds = True  # false while the state holds a part of a round
@@ -122,8 +121,7 @@ class Simulation:
         started = time.perf_counter()
         yield jobs
         self._team.gather(jobs)
-        waited = time.perf_counter() - started
-        clock.seconds[phase] += min(waited, busiest_seconds(jobs)) if self._shares_actors else waited
+        clock.seconds[phase] += self._team.own_share(time.perf_counter() - started, jobs)
 
     def _start_evaluation(self) -> list[Job]:
         """Queue the last round's evaluation, if it is due, so that it overlaps the next round's training."""

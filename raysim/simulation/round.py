@@ -11,7 +11,6 @@ from torch import Tensor
 
 from raysim.defenses import UpdateBatch, Verdict
 from raysim.defenses.kernels import BlockMatrix
-from raysim.defenses.local_model import Jobs
 from raysim.engine.pool import Job, Team
 from raysim.oracle import OracleState
 from raysim.simulation.clock import Clock, traced_memory
@@ -19,10 +18,10 @@ from raysim.simulation.experiment import Experiment
 from raysim.simulation.participants import form_cohorts
 from raysim.simulation.referee import Referee
 from raysim.simulation.state import Federation
-from raysim.training.tasks import Call, Cohort
-from raysim.training.transport import as_arrays, as_tensors, shared_tensor
-
-CPU = torch.device("cpu")
+from raysim.simulation.workers import ActorWorkers
+from raysim.training.sgd import Training
+from raysim.training.tasks import Cohort, Role
+from raysim.training.transport import shared_tensor
 
 
 @dataclass(frozen=True)
@@ -42,7 +41,7 @@ class Round:
         self._experiment, self._config, self._federation = experiment, experiment.config, federation
         self._number, self._clients, self._team, self._clock = number, clients, team, clock
         with clock("defense"):
-            server = experiment.server(federation.weights, number, self._workers)
+            server = experiment.server(federation.weights, number, ActorWorkers(team, number, clock))
             self._server = replace(server, weights=self._config.defense.broadcast(server, federation.defense))
         with clock("attack"):
             self._attack_states = copy.deepcopy(federation.attack)
@@ -108,7 +107,7 @@ class Round:
             counts["evaluations"] = payroll.evaluations
         return Outcome(batch.clients, verdict, columns, counts)
 
-    def _cohorts(self, clients: Sequence[int], training: Any, roles: Any) -> list[Cohort]:
+    def _cohorts(self, clients: Sequence[int], training: Training, roles: dict[int, Role]) -> list[Cohort]:
         most = int(self._config.engine.cohort)
         return form_cohorts(self._number, clients, self._experiment.sizes, most, training, roles)
 
@@ -128,18 +127,3 @@ class Round:
         updates = BlockMatrix.of(blocks, stacked_at.argsort(), self._server.weights.device)
         samples = torch.from_numpy(self._experiment.sizes)[clients]
         return UpdateBatch(updates, clients, samples), torch.cat(losses)[stacked_at]
-
-    @property
-    def _workers(self) -> Callable[..., Jobs]:
-        team, number = self._team, self._number  # and not `self`, whose updates a cycle would keep in the store
-
-        def bind(function: Callable[..., Any], *shared: Any) -> Jobs:
-            reference = team.share(as_arrays(shared))
-
-            def run(jobs: Sequence[tuple[Any, ...]]) -> list[Any]:
-                calls = [Call(number, function, as_arrays(job)) for job in jobs]
-                return as_tensors(team.gather(team.submit(reference, calls)), CPU)
-
-            return run
-
-        return bind

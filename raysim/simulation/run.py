@@ -46,7 +46,7 @@ class Run:
         engine = replace(config.engine, cohort=placement.cohort, threads=placement.threads)
         return replace(self, experiment=replace(self.experiment, config=replace(config, engine=engine)))
 
-    def play(self, folder: RunFolder, pool: ClientPool, progress: Progress, shares_actors: bool = False) -> Waits:
+    def play(self, folder: RunFolder, pool: ClientPool, progress: Progress) -> Waits:
         """The caller holds the folder's lock."""
         experiment = self.experiment
         with deferred_interrupts():
@@ -56,14 +56,14 @@ class Run:
                 folder.start(experiment.config, experiment.data)
         with pool.team(experiment.data, experiment.workload) as team:
             actors = pool.description
-            simulation = Simulation(experiment, self.state, self.tables, team, folder, progress, shares_actors)
+            simulation = Simulation(experiment, self.state, self.tables, team, folder, progress)
             progress.start(self.tables.round, simulation.last_round)
             yield from simulation.run()
         figures = self._summarise(actors)
         if experiment.config.contribution.pays and any(p.attack.seeks_reward for p in experiment.adversary.parties):
             progress.say("Repeating the run without the attack, to measure the attackers' gain")
             twin = RunFolder(folder.path / HONEST_TWIN)
-            yield from self._honest_twin(twin).play(twin, pool, Progress(shown=False), shares_actors)
+            yield from self._honest_twin(twin).play(twin, pool, Progress(shown=False))
             figures |= summary.reward_gain(figures, twin.summary() or {})
         folder.finish(self._state_dict(), figures)
 

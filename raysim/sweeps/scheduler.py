@@ -6,6 +6,7 @@ from collections import defaultdict, deque
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
+from functools import partial
 from math import ceil
 from typing import Any, Literal
 
@@ -41,6 +42,16 @@ class Task:
     summary: dict[str, Any] | None = None
     client_floats: int | None = None
     run: Run | None = None  # while it is in flight
+
+
+@dataclass
+class Flight:
+    """The cells on one pool."""
+
+    pool: ClientPool
+    shared: bool
+    broken: list[Task]  # those that lost an actor for good
+    waiting: dict[Task, tuple[Waits, list[Job]]]
 
 
 class Scheduler:
@@ -88,35 +99,48 @@ class Scheduler:
         lost: list[Task] = []
         while queue:
             with ClientPool(self._place(queue[0], lanes)) as pool, ExitStack() as stack:
-                flying: dict[Task, tuple[Waits, list[Job]]] = {}
-                healthy = True
-                while flying or (queue and healthy):
-                    while queue and healthy and len(flying) < lanes:
+                flight = Flight(pool, lanes > 1, [], {})
+                pool.meanwhile = partial(self._play_others, flight) if flight.shared else None
+                while flight.waiting or (queue and not flight.broken):
+                    while queue and not flight.broken and len(flight.waiting) < lanes:
                         task = queue.popleft()
-                        flying[task] = stack.enter_context(closing(self._play(task, pool, lanes > 1))), []
-                    task = list(flying)[pool.wait(*(jobs for _, jobs in flying.values()))]
-                    waits, _ = flying.pop(task)
-                    try:
-                        flying[task] = waits, next(waits)
-                    except StopIteration:
-                        task.summary = task.folder.summary()
-                        self._end(task, "done")
-                    except Exception as error:  # a cell may run anyone's code, and must not stop the others
-                        healthy &= not isinstance(error, ActorLost)
-                        if isinstance(error, ActorLost) and lanes > 1:
-                            lost.append(task)
-                        else:
-                            self._fail(task, error)
-                    self._report(list(flying))
+                        flight.waiting[task] = stack.enter_context(closing(self._play(task, pool))), []
+                    self._advance_one(flight)
+            lost += [task for task in flight.broken if flight.shared]
         return lost
 
-    def _play(self, task: Task, pool: ClientPool, shares_actors: bool) -> Waits:
+    def _play_others(self, flight: Flight, jobs: Sequence[Job]) -> None:
+        """While one cell is held up within a round, such as by a defense's own work on the actors."""
+        while self._advance_one(flight, jobs):
+            pass
+
+    def _advance_one(self, flight: Flight, *unless_finished: Sequence[Job]) -> bool:
+        """Wait for any waiting cell's jobs, and play it up to its next wait."""
+        index = flight.pool.wait(*unless_finished, *(jobs for _, jobs in flight.waiting.values()))
+        if index < len(unless_finished):
+            return False
+        task = list(flight.waiting)[index - len(unless_finished)]
+        waits, _ = flight.waiting.pop(task)
+        try:
+            flight.waiting[task] = waits, next(waits)
+        except StopIteration:
+            task.summary = task.folder.summary()
+            self._end(task, "done")
+        except Exception as error:  # a cell may run anyone's code, and must not stop the others
+            if isinstance(error, ActorLost):
+                flight.broken.append(task)
+            if not (isinstance(error, ActorLost) and flight.shared):
+                self._fail(task, error)
+        self._report(list(flight.waiting))
+        return True
+
+    def _play(self, task: Task, pool: ClientPool) -> Waits:
         self._folder.claim(task.folder, task.config)
         with task.folder.locked():
             try:
                 task.run = Run.open(prepare(task.config, self._data(task.config)), task.folder)
                 task.run = task.run.placed(self._place(task))
-                yield from task.run.play(task.folder, pool, Progress(shown=False), shares_actors)
+                yield from task.run.play(task.folder, pool, Progress(shown=False))
             finally:
                 task.run = None
 
