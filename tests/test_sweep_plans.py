@@ -86,8 +86,9 @@ def test_the_command_line_narrows_or_replaces_a_files_axes(file):
 
 
 def test_a_stored_plan_gives_the_same_cells_and_table(file):
-    plan = plan_of(file, "rounds=9", "train.lr=0.1,0.2", "sweep.metrics=[MA,ASR]")
+    plan = plan_of(file, "rounds=9", "train.lr=0.1,0.2", "sweep.metrics=MA,ASR", "defense=median")
     again = plan_of(json.loads(json.dumps(plan.written_out)))
+    assert plan.options.metrics == ("MA", "ASR")
     assert (again.cells, again.options, again.published) == (plan.cells, plan.options, plan.published)
 
 
@@ -117,6 +118,14 @@ def test_a_bad_sweep_gets_one_line_and_writes_nothing(file, overrides, message):
     assert message in str(raised.value)
     assert "\n" not in str(raised.value)
     assert not (file.parent / "out").exists()
+
+
+def test_a_misspelt_label_of_an_override_is_refused(file):
+    file.write_text(FILE.replace("[scaled]", "[scaeld]"))
+    with pytest.raises(
+        SettingError, match=r"sweep\.overrides\.when\.threat: has no label 'scaeld'; did you mean scaled"
+    ):
+        plan_of(file)
 
 
 def test_a_folder_with_other_files_and_a_sweep_without_axes_are_refused(file):

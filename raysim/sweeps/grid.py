@@ -94,9 +94,10 @@ def cells_of(stack: Stack, axes: Sequence[Axis], overrides: Sequence[tuple[Selec
         except SettingError as error:
             cells.append(Cell(labels, error))
     readable = [cell for cell in cells if not isinstance(cell.config, UnreadableSetting)]
-    for axis in axes:
-        for label in [label for label in axis.points if all(cell.labels[axis.name] != label for cell in readable)]:
-            raise next(cell.config for cell in cells if cell.labels[axis.name] == label)  # type: ignore[misc]
+    in_use = {point for cell in readable for point in cell.labels.items()}
+    for cell in cells:
+        if isinstance(cell.config, UnreadableSetting) and not cell.labels.items() <= in_use:
+            raise cell.config
     return cells
 
 
@@ -113,7 +114,7 @@ def require_own_keys(axes: Sequence[Axis], fixed: Layer) -> None:
 def plain(label: object) -> str:
     """Labels match whatever their letter case, and numbers however they are written."""
     try:
-        return repr(float(label)) if "." in str(label) else canonical_name(str(label).removeprefix("+"))  # type: ignore[arg-type]
+        return repr(float(label))  # type: ignore[arg-type]
     except (TypeError, ValueError):
         return canonical_name(label)
 

@@ -1,5 +1,6 @@
 """The `sweep` section of a config, together with the command line's overrides."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -32,8 +33,8 @@ class Plan:
         written = stack.sweep
         with section("sweep.grid"):
             axes = {canonical_key(n): Axis.of(str(n), v) for n, v in _mapping(written.get("grid") or {}).items()}
-        declared = set(axes)
-        fixed, swept = _split(overrides, declared)
+        declared = list(axes.values())
+        fixed, swept = _split(overrides, set(axes))
         for name, values in (swept | dict(grid)).items():
             key, listed = canonical_key(name), list(values) if isinstance(values, list | tuple | range) else None
             axes[key] = axes[key].narrowed(listed) if key in axes and listed else Axis.of(name, values)
@@ -46,7 +47,7 @@ class Plan:
             options = from_tree(Options, settings)
             if options.columns is not None and canonical_key(options.columns) not in axes:
                 raise SettingError("columns", f"names no axis; {nearest(options.columns, axes)}")
-            special = _read_overrides(written.get("overrides") or [], set(axes))
+            special = _read_overrides(written.get("overrides") or [], [*declared, *axes.values()])
             published = _read_published(written.get("published") or [], set(axes))
         ordered = list(axes.values())
         require_own_keys(ordered, fixed)
@@ -69,7 +70,9 @@ def _split(overrides: Sequence[Override], axes: set[str]) -> tuple[Layer, dict[s
             key, _, text = (part.strip() for part in override.partition("="))
             if "," in text or ".." in text or canonical_key(key) in axes:
                 values = parse_yaml(f"[{text}]", key)
-                if len(values) != 1 or canonical_key(key) in axes or len(Axis.of(key, values).points) > 1:
+                if canonical_key(key).startswith("sweep.") and len(values) > 1:
+                    values = [values]
+                elif len(values) != 1 or canonical_key(key) in axes or len(Axis.of(key, values).points) > 1:
                     swept[key] = values
                     continue
                 override = {key: values[0]}
@@ -80,7 +83,10 @@ def _split(overrides: Sequence[Override], axes: set[str]) -> tuple[Layer, dict[s
     return fixed, swept
 
 
-def _read_overrides(entries: Any, axes: set[str]) -> list[tuple[Selector, Layer]]:
+def _read_overrides(entries: Any, axes: list[Axis]) -> list[tuple[Selector, Layer]]:
+    known: defaultdict[str, set[str]] = defaultdict(set)
+    for axis in axes:
+        known[canonical_key(axis.name)] |= set(map(plain, axis.points))
     special = []
     with section("overrides"):
         for entry in _entries(entries):
@@ -88,8 +94,11 @@ def _read_overrides(entries: Any, axes: set[str]) -> list[tuple[Selector, Layer]
                 raise SettingError("", "must hold entries such as {when: {defense: krum}, set: {defense.f: 2}}")
             with section("when"):
                 selector = Selector.of(_mapping(entry.get("when") or {}))
-                for axis in selector.labels.keys() - axes:
-                    raise SettingError(axis, f"is no axis; {nearest(axis, axes)}")
+                for name, labels in selector.labels.items():
+                    if name not in known:
+                        raise SettingError(name, f"is no axis; {nearest(name, known)}")
+                    if unknown := min(labels - known[name], default=None):
+                        raise SettingError(name, f"has no label {unknown!r}; {nearest(unknown, sorted(known[name]))}")
             with section("set"):
                 special.append((selector, layer_from(_mapping(entry["set"]))))
     return special
@@ -131,8 +140,10 @@ def _write_out(
     published: list[tuple[Selector, dict[str, str]]],
     settings: dict[str, Any],
 ) -> dict[str, Any]:
+    present = {canonical_key(axis.name): set(map(plain, axis.points)) for axis in axes}
+
     def labels(selector: Selector) -> dict[str, list[str]]:
-        return {axis: sorted(map(plain, allowed)) for axis, allowed in selector.labels.items()}
+        return {axis: sorted(allowed & present[axis]) for axis, allowed in selector.labels.items()}
 
     return stack.tree() | {
         "sweep": {
