@@ -1,7 +1,10 @@
 """Grouping a round's points or scores. They are few, so this is scikit-learn's and SciPy's work."""
 
+from functools import cache
+
 import numpy as np
 from numpy.typing import NDArray
+from threadpoolctl import ThreadpoolController
 
 Floats = NDArray[np.float64]
 
@@ -105,6 +108,14 @@ def density_valley(scores: Floats) -> float | None:
     if len(scores) < 3 or np.ptp(scores) <= 1e-6 * np.abs(scores).max():
         return None
     grid = np.linspace(scores.min(), scores.max(), DENSITY_GRID)
-    density = gaussian_kde(scores)(grid)
+    # SciPy's BLAS would wake its threads, which then spin for 100 ms on the cores that the clients need.
+    with _thread_pools().limit(limits=1, user_api="blas"):
+        density = gaussian_kde(scores)(grid)
     valleys, _ = find_peaks(-density)
     return float(grid[valleys[density[valleys].argmin()]]) if len(valleys) else None
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    """Those of the libraries loaded so far, so first call this after importing SciPy."""
+    return ThreadpoolController()
