@@ -110,12 +110,12 @@ class Attack(Component):
         return [step for step in self.steps() if isinstance(step, UpdateStep)]
 
     @property
-    def reads_honest(self) -> bool:
+    def crafts_from_honest(self) -> bool:
         return any(step.reads_honest for step in self.update_steps)
 
     @property
     def needs_own_honest_updates(self) -> bool:
-        return self.reads_honest and self.knowledge == "partial"
+        return self.crafts_from_honest and self.knowledge == "partial"
 
     @property
     def trains(self) -> bool:

@@ -54,7 +54,7 @@ class Strike:
         trainable = self.coalition.server.layout.trainable
         sent = batch.updates.select(own).dense()
         updates, buffers = sent[:, :trainable], sent[:, trainable:]
-        if buffers.numel() and not self.attack.trains and self.attack.reads_honest:
+        if buffers.numel() and not self.attack.trains and self.attack.crafts_from_honest:
             buffers[:] = kernels.median(known.columns(slice(trainable, None)))
         turn = Turn(
             **vars(self.coalition),

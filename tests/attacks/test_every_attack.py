@@ -16,7 +16,7 @@ from tests.defenses.helpers import honest, serving
 
 SINGLE = [*(cls() for cls in ATTACKS if cls not in (Combined, Hybrid)), Gaussian(form="matched")]
 CRAFTING = [attack for attack in SINGLE if attack.update_steps]
-VARIANTS = [*CRAFTING, *(replace(attack, knowledge="partial") for attack in CRAFTING if attack.reads_honest)]
+VARIANTS = [*CRAFTING, *(replace(attack, knowledge="partial") for attack in CRAFTING if attack.crafts_from_honest)]
 every_attack = pytest.mark.parametrize("attack", VARIANTS, ids=lambda attack: f"{attack.name}-{attack.knowledge}")
 
 

@@ -15,6 +15,9 @@ from raysim.models import Model
 
 
 class Dawdle(DataStep):
+    def can_poison(self, labels):
+        return False
+
     def poison(self, samples, attacker):
         time.sleep(random.SystemRandom().random() * 0.05)
         return samples
