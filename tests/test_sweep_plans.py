@@ -61,7 +61,9 @@ def test_every_sweep_preset_is_possible_and_every_published_figure_has_a_cell(pr
 
 
 def test_the_command_line_sweeps_any_key_and_keeps_lists_whole():
-    plan = plan_of("demo", "model.hidden=[8],[8,8]", "defense={name: krum, f: 1},median", "attack.trigger.value=[1,]")
+    plan = plan_of(
+        "demo", "model.hidden=[8],[8,8]", "defense={name: krum, f: 1},median", "attack.trigger.value=[1,]", "seed=0..0"
+    )
     assert [str(cell) for cell in plan.cells[::3]] == [
         "model.hidden=[8], defense=krum f=1",
         "model.hidden=[8, 8], defense=median",

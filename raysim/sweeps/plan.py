@@ -72,10 +72,10 @@ def _split(overrides: Sequence[Override], axes: set[str]) -> tuple[Layer, dict[s
                 values = parse_yaml(f"[{text}]", key)
                 if canonical_key(key).startswith("sweep.") and len(values) > 1:
                     values = [values]
-                elif len(values) != 1 or canonical_key(key) in axes or len(Axis.of(key, values).points) > 1:
+                if canonical_key(key) in axes or len(points := Axis.of(key, values).points) > 1:
                     swept[key] = values
                     continue
-                override = {key: values[0]}
+                override = dotted(*points.values())
         else:
             swept |= {key: [value] for key, value in override.items() if canonical_key(key) in axes}
             override = {key: value for key, value in override.items() if canonical_key(key) not in axes}

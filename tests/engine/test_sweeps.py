@@ -1,8 +1,10 @@
 """Sweeps on real Ray."""
 
+import shutil
 import subprocess
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 import pyarrow.parquet as pq
@@ -16,6 +18,16 @@ from tests.engine.conftest import assert_same_run
 from tests.engine.test_local_ray import RAYSIM, saved_round, wait_until
 
 GRID = ("rounds=6", "defense=median,star-fl", "seed=0,1")
+
+
+def test_a_stored_sweep_of_format_1_opens_and_needs_no_training(tmp_path, monkeypatch):
+    """The stored folder stands for users' sweeps, and is never regenerated."""
+    stored = Path(__file__).parent / "sweep-format-1"
+    monkeypatch.setattr("ray.init", lambda *args, **kwargs: pytest.fail("Ray was started"))
+    folder = shutil.copytree(stored, tmp_path / "sweep")
+    assert CliRunner().invoke(app, ["resume", str(folder)]).exit_code == 0
+    assert (folder / "table.md").read_bytes() == (stored / "table.md").read_bytes()
+    assert pq.read_table(folder / "sweep.parquet")["status"].to_pylist() == ["done", "impossible"]
 
 
 def sweep(out, *overrides, **settings):
