@@ -1,3 +1,5 @@
+from contextlib import ExitStack, nullcontext
+from dataclasses import replace
 from itertools import count
 
 import pytest
@@ -6,6 +8,7 @@ import raysim
 from raysim.attacks import Attack
 from raysim.config import CATALOG
 from raysim.defenses import Defense
+from raysim.engine.pool import ClientPool
 from raysim.models import Model
 from tests.engine import methods
 
@@ -13,6 +16,24 @@ from tests.engine import methods
 @pytest.fixture(scope="module")
 def shared_ray():
     with raysim.local_ray(num_cpus=2):
+        yield
+
+
+@pytest.fixture(scope="module")
+def warm_actors(shared_ray):
+    """Lets successive runs with one layout keep their actors, which take longer to start than these runs to play."""
+    pools = {}
+
+    def pool_for(placement):
+        layout = replace(placement, cohort=0)
+        if layout not in pools:
+            pools.clear()
+            stack.close()
+            pools[layout] = stack.enter_context(ClientPool(placement))
+        return nullcontext(pools[layout])
+
+    with ExitStack() as stack, pytest.MonkeyPatch.context() as patch:
+        patch.setattr("raysim.api.ClientPool", pool_for)
         yield
 
 

@@ -13,7 +13,7 @@ from raysim.results import folder as folder_module
 from raysim.results.folder import RunFolder
 from tests.engine.conftest import assert_same_run
 
-pytestmark = pytest.mark.usefixtures("shared_ray")
+pytestmark = pytest.mark.usefixtures("warm_actors")
 
 STORED = Path(__file__).parent / "format-1"
 

@@ -8,7 +8,7 @@ import raysim
 from raysim.display import show_result
 from tests.engine.conftest import assert_same_run
 
-pytestmark = pytest.mark.usefixtures("shared_ray")
+pytestmark = pytest.mark.usefixtures("warm_actors")
 
 SIX = {"clients": {"count": 6, "per_round": None}, "defense": "fedavg", "attack.every": 1, "rounds": 4}
 

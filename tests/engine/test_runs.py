@@ -13,7 +13,7 @@ from raysim.progress import Progress
 from raysim.simulation.experiment import prepare
 from tests.engine.conftest import assert_same_run
 
-pytestmark = pytest.mark.usefixtures("shared_ray")
+pytestmark = pytest.mark.usefixtures("warm_actors")
 
 
 def test_a_round_of_fedavg_with_full_batches_is_one_step_of_central_descent(run):

@@ -6,7 +6,7 @@ import torch
 
 from raysim.simulation.experiment import prepare
 
-pytestmark = pytest.mark.usefixtures("shared_ray")
+pytestmark = pytest.mark.usefixtures("warm_actors")
 
 
 def test_groups_run_their_own_attacks_and_schedules_and_each_backdoor_is_measured(run):
