@@ -55,6 +55,10 @@ class Verdict:
     def accept_all(cls, update: Tensor, batch: UpdateBatch) -> Self:
         return cls(update, torch.ones(len(batch), dtype=torch.bool))
 
+    def with_scores(self, scores: Mapping[str, Tensor]) -> Self:
+        """A rule's verdict, with the scores of the defense that holds the rule."""
+        return replace(self, scores={**self.scores, **scores})
+
     def widen(self, kept: Tensor) -> Self:
         """Restate a verdict on `batch.select(kept)` for the whole batch; other rows are rejected."""
 

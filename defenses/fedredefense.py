@@ -79,9 +79,10 @@ class FedREDefense(Nesting):
         errors = torch.tensor(found, dtype=torch.float64)
         median = float(errors.quantile(0.5))
         kept = errors <= (max((median + 1) / 2, median + LEAST_MARGIN, enough) if self.threshold == "auto" else enough)
-        verdict = self.rule.aggregate_kept(kept, batch, server, state.rule)
-        scores = {**verdict.scores, "reconstruction_error": errors}
-        return replace(verdict, scores=scores, banned=(*verdict.banned, *batch.clients[~kept].tolist()))
+        verdict = self.rule.aggregate_kept(kept, batch, server, state.rule).with_scores(
+            {"reconstruction_error": errors}
+        )
+        return replace(verdict, banned=(*verdict.banned, *batch.clients[~kept].tolist()))
 
 
 def reconstruct(

@@ -1,4 +1,4 @@
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
@@ -88,7 +88,7 @@ class FLDetector(Nesting):
         verdict = self.rule.aggregate(batch, server, state.rule)
         if verdict.update is not None:
             state.curvature.observe(server.parameters, verdict.update, self.window)
-        return replace(verdict, scores={**verdict.scores, **scores})
+        return verdict.with_scores(scores)
 
     def _start(self, server: Server) -> int:
         return max(min(PAPERS_START, server.rounds // 2), FIRST_SCORED_ROUND) if self.start == "auto" else self.start

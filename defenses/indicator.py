@@ -1,4 +1,4 @@
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
 
@@ -80,7 +80,7 @@ class BackdoorIndicator(Nesting):
         recall = probe_clients(batch, server, best_label_accuracy, self._task(server), state.buffers)
         kept = recall <= (recall.quantile(0.5) + 1) / 2 if self.threshold == "auto" else recall < self.threshold
         verdict = self.rule.aggregate_kept(kept, batch, server, state.rule)
-        return replace(verdict, scores={**verdict.scores, "indicator_accuracy": recall})
+        return verdict.with_scores({"indicator_accuracy": recall})
 
     def _task(self, server: Server) -> Samples:
         # To a small model all white noise looks alike, and one label would keep a high accuracy by accident.

@@ -1,6 +1,5 @@
 """Defenses that hand their updates on to another."""
 
-from dataclasses import replace
 from typing import Any
 
 from torch import Tensor
@@ -31,4 +30,4 @@ class Filter(Nesting):
     def aggregate(self, batch: UpdateBatch, server: Server, state: Any) -> Verdict:
         kept, scores = self.screen(batch, server)
         verdict = self.rule.aggregate_kept(kept, batch, server, state)
-        return replace(verdict, scores={**verdict.scores, **scores})
+        return verdict.with_scores(scores)

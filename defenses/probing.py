@@ -23,7 +23,7 @@ def probe_clients(
     Clients go together in order of id, so that no result depends on the order of the rows.
     """
     by_id = batch.clients.argsort()
-    jobs, places = [], []
+    jobs = []
     for rows in by_id.split(max(1, min(most, MOST_FLOATS // server.layout.size))):
         part = batch.select(torch.isin(torch.arange(len(batch)), rows))
         order = part.clients.argsort()
@@ -32,8 +32,7 @@ def probe_clients(
         if part.buffers is not None:
             models[:, server.layout.trainable :] += part.buffers.dense()[order]
         jobs.append((models.cpu(),))
-        places.append(rows)
-    return torch.cat(server.workers(partial(_probe, probe), shared)(jobs))[torch.cat(places).argsort()]
+    return torch.cat(server.workers(partial(_probe, probe), shared)(jobs))[by_id.argsort()]
 
 
 def _probe(probe: Callable[..., Tensor], model: LocalModel, shared: tuple[Any, ...], models: Tensor) -> Tensor:

@@ -84,7 +84,7 @@ class SafeFL(Nesting):
             scores |= {"synthetic_loss": losses, "matching_error": state.matching_error.expand(len(batch)).clone()}
             kept, weighted = self.choose(losses), self.weigh(batch, losses)
         verdict = self.rule.aggregate_kept(kept, weighted, server, state.rule)
-        return replace(verdict, scores={**verdict.scores, **scores})
+        return verdict.with_scores(scores)
 
     def choose(self, losses: Tensor) -> Tensor:
         raise NotImplementedError

@@ -87,7 +87,7 @@ class StarFL(Nesting):
             scores |= self._temporal_filter(batch, state.history)
             kept &= ~scores["temporal_flag"]
         verdict = self.rule.aggregate_kept(kept, batch, server, state.rule)
-        return replace(verdict, update=self._step(verdict, batch), scores={**verdict.scores, **scores})
+        return replace(verdict.with_scores(scores), update=self._step(verdict, batch))
 
     def _spatial_filter(self, batch: UpdateBatch, server: Server) -> dict[str, Tensor]:
         gram = kernels.gram(batch.updates.columns(server.layout.last_layer))
