@@ -9,6 +9,7 @@ from torch import Tensor
 
 from raysim.defenses import Defense, Server
 from raysim.defenses.kernels import BlockMatrix
+from raysim.defenses.kernels.threads import side_by_side
 from raysim.defenses.local_model import LocalModel, Samples
 from raysim.defenses.streams import stream
 
@@ -57,7 +58,10 @@ class Turn(Coalition):
         """[attackers, parameters] of standard normal numbers, or uniform ones, from each attacker's own stream."""
         server = self.server
         draws = np.empty((len(self.clients), server.layout.trainable), np.float32)
-        for row, client in zip(draws, self.clients, strict=True):
-            rng = stream(server.seed, purpose, server.round, client)
-            (rng.random if uniform else rng.standard_normal)(dtype=np.float32, out=row)
+
+        def fill(row: int) -> None:
+            rng = stream(server.seed, purpose, server.round, self.clients[row])
+            (rng.random if uniform else rng.standard_normal)(dtype=np.float32, out=draws[row])
+
+        list(side_by_side(fill, range(len(draws)), torch.device("cpu")))
         return torch.from_numpy(draws).to(server.weights.device)

@@ -88,7 +88,7 @@ class CaptureKrum(UpdateStep):
 
     def craft(self, updates: Tensor, turn: Turn, state: None) -> Tensor:
         signs, attackers = mean_of(turn.honest).sign(), len(turn.clients)
-        gram, along = kernels.gram(turn.honest).cpu(), kernels.inner_products(turn.honest, signs).cpu()
+        gram, along = kernels.distance_gram(turn.honest).cpu(), kernels.inner_products(turn.honest, signs).cpu()
         searches = (
             _search(gram, along, int(signs.count_nonzero()), copies)
             for copies in range(attackers if self.all_copies else 1, attackers + 1)

@@ -21,6 +21,7 @@ MODEL_BUDGETS: dict[str, dict[str, Any]] = {
     "fedredefense": {"first_iterations": 60, "iterations": 10},
     **{name: {"warm_up": 2, "span": 1, "iterations": 100} for name in ("safefl-ml", "safefl-cl")},
 }
+MODEL_SIZES = [(10, "0.05 M"), (100, "0.05 M"), (1000, "0.05 M"), (10, "1.2 M")]
 
 
 def pieces(site: Site) -> Pieces:
@@ -28,11 +29,8 @@ def pieces(site: Site) -> Pieces:
     names = [cls.name for cls in DEFENSES if not needs_only_updates(cls.name)]
     models = {name: {"defense": {"name": name, **MODEL_BUDGETS.get(name, {})}} for name in names}
     return {
-        **{f"attacks, {n} × {d}": partial(phase_of, "attack", attacks, n, d, 1) for n, d in SIZES + LARGEST},
-        **{
-            f"defenses, {n} × {d}": partial(phase_of, "defense", models, n, d, 3)
-            for n, d in ((10, "0.05 M"), (100, "0.05 M"))
-        },
+        **{f"attacks, {n} × {d}": partial(phase_of, "attack", attacks, n, d, 2) for n, d in SIZES + LARGEST},
+        **{f"defenses, {n} × {d}": partial(phase_of, "defense", models, n, d, 3) for n, d in MODEL_SIZES},
     }
 
 

@@ -7,7 +7,7 @@ import time
 from functools import partial
 from pathlib import Path
 from statistics import median
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, TemporaryFile
 
 import numpy as np
 import torch
@@ -51,6 +51,7 @@ def pieces(site: Site) -> Pieces:
         "crowd, skewed and attacked": partial(skewed_crowd, site),
         **{f"checkpoint of {count} histories": partial(checkpoint, count) for count in (10, 200)},
         "sweep of 20 short runs": short_sweep,
+        "report on a sweep of 20": sweep_report,
         **{f"report on {clients} clients": partial(report, clients) for clients in (20, 1000)},
     }
 
@@ -78,7 +79,7 @@ def _until_first_round(command: list[str]) -> float:
 def model_speed(model: object, shape: list[int], samples: int) -> Figures:
     """A round, and a test, beside plain PyTorch on one core with its time divided by the cores."""
     data = {"name": "noise", "shape": shape, "samples": samples}
-    result = run({"rounds": 3, "eval_every": 0, "data": data, "model": model, "clients": {"count": 4}})
+    result = run({"rounds": 4, "eval_every": 2, "data": data, "model": model, "clients": {"count": 4}})
     module = result.config.model.initial((shape[0], shape[1], shape[2]), 10, seed=0)
     optimiser, threads = torch.optim.SGD(module.parameters(), 0.05), torch.get_num_threads()
     images, labels, tests = torch.randn(32, *shape), torch.randint(10, (32,)), torch.randn(128, *shape)
@@ -93,7 +94,7 @@ def model_speed(model: object, shape: list[int], samples: int) -> Figures:
     with torch.no_grad():
         test_image = seconds_of(lambda: module.eval()(tests), 2) / len(tests)
     torch.set_num_threads(threads)
-    trained = median(result.rounds["seconds_train"].to_pylist()[1:])
+    trained = median(result.rounds["seconds_train"].to_pylist()[1::2])  # those that no test overlaps
     tested = result.rounds["seconds_evaluate"][-1].as_py()
     test_floor = test_image * (samples // 10) * 1.1 / usable_cores()  # a tenth of the test images is also stamped
     return _beside(trained, median(steps[1:]) * samples / 32 / usable_cores()) | {
@@ -116,11 +117,17 @@ def skewed_crowd(site: Site) -> Figures:
 def checkpoint(clients: int) -> Figures:
     """STAR-FL's history of a model of 1.2 M parameters, beside writing as many bytes and flushing them."""
     settings = {"data": {"name": "noise", "samples": 1000}, "model.hidden": [1510], "clients.count": clients}
-    result = run(settings, rounds=3, eval_every=0, checkpoint_seconds=0, defense="star-fl")
+    result = run(settings, rounds=5, eval_every=0, checkpoint_seconds=0, defense="star-fl")
     content = np.ones(result.summary["defense_state_bytes"], np.uint8)
-    with TemporaryDirectory() as scratch, Path(scratch, "plain").open("wb") as file:
-        floor = seconds_of(lambda: file.write(content.data)) + seconds_of(lambda: os.fsync(file.fileno()))
-    return _beside(result.rounds["seconds_checkpoint"][-1].as_py(), floor) | {"MB": content.nbytes / 1e6}
+
+    def write() -> None:
+        with TemporaryFile() as file:
+            file.write(content.data)
+            os.fsync(file.fileno())
+
+    # The best of four on both sides: a virtual machine is slow to give the first files their pages.
+    seconds = min(result.rounds["seconds_checkpoint"].to_pylist()[1:])
+    return _beside(seconds, seconds_of(write, 4)) | {"MB": content.nbytes / 1e6}
 
 
 def short_sweep() -> Figures:
@@ -135,10 +142,21 @@ def short_sweep() -> Figures:
 
 
 def report(clients: int) -> Figures:
-    """The floor is a process that imports what a report needs."""
     with TemporaryDirectory() as out:
         raysim.run("demo", clients={"count": clients, "per_round": clients // 2}, out=out, progress=False)
-        seconds = seconds_of(lambda: run_logged([*RAYSIM, "report", out]), 2)
+        return _report_on(out)
+
+
+def sweep_report() -> Figures:
+    with TemporaryDirectory() as out:
+        axes = "defense=fedavg,median,krum,rlr,star-fl", "attack=badnets,dba", "seed=0,1"
+        raysim.sweep("demo", *axes, rounds=10, out=out, progress=False)
+        return _report_on(out)
+
+
+def _report_on(folder: str) -> Figures:
+    """The floor is a process that imports what a report needs."""
+    seconds = seconds_of(lambda: run_logged([*RAYSIM, "report", folder]), 2)
     imports = [sys.executable, "-c", "import torch, pyarrow.parquet, matplotlib.figure"]
     return _beside(seconds, seconds_of(lambda: run_logged(imports), 2))
 

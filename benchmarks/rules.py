@@ -1,6 +1,7 @@
-"""Aggregation rules on 200 × 1.2 M updates, beside ByzFL's and Flower's, and beside a plain sum."""
+"""Rules and attacks on 200 × 1.2 M updates, beside ByzFL's and Flower's, and beside a plain sum."""
 
 import json
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,7 +14,9 @@ from benchmarks.peers.public_rules import BULYAN_F, CLIENTS, TAU, TRIAL_WIDTH, W
 from benchmarks.record import Figures, Pieces
 from benchmarks.site import Site, seconds_of
 from raysim import defenses
+from raysim.attacks.honest import deviation_of, mean_of
 from raysim.defenses import Aggregator, Defense
+from raysim.defenses.kernels import BlockMatrix
 
 RULES: dict[str, Defense] = {
     "mean": defenses.FedAvg(),
@@ -25,14 +28,21 @@ RULES: dict[str, Defense] = {
     "centered-clipping": defenses.CenteredClipping(bound=TAU),
     "geometric median": defenses.RFA(iterations=3, smoothing=0.1),  # ByzFL's defaults
 }
+# What these attacks craft from the honest updates.
+ATTACKS: dict[str, Callable[[BlockMatrix], torch.Tensor]] = {
+    "attack lie": lambda honest: mean_of(honest) - 1.5 * deviation_of(honest),
+    "attack ipm": lambda honest: -2 * mean_of(honest),
+}
 
 
 def pieces(site: Site) -> Pieces:
-    return {name: partial(beside_peers, name, site) for name in RULES} | {"star-fl": star_fl}
+    return {name: partial(beside_peers, name, site) for name in (*RULES, *ATTACKS)} | {"star-fl": star_fl}
 
 
 def beside_peers(name: str, site: Site) -> Figures:
     def aggregate(rows: torch.Tensor) -> torch.Tensor:
+        if name in ATTACKS:
+            return ATTACKS[name](BlockMatrix.of([rows]))
         return Aggregator(RULES[name]).aggregate_updates(rows).aggregate
 
     rows = torch.from_numpy(updates(CLIENTS, WIDTH))

@@ -1,9 +1,13 @@
+import numpy as np
 import torch
+from numpy.typing import NDArray
+from torch import Tensor
 
 from raysim.defenses import kernels
 from raysim.defenses.base import Server, Verdict
 from raysim.defenses.batch import UpdateBatch
-from raysim.defenses.krum import distances_within, krum_scores
+from raysim.defenses.clustering import Floats
+from raysim.defenses.krum import distances_within, krum_scores, sums_of_nearest
 from raysim.defenses.settings import SettingError
 from raysim.defenses.tolerance import Tolerant
 
@@ -38,10 +42,18 @@ class Bulyan(Tolerant):
     def aggregate(self, batch: UpdateBatch, server: Server, state: None) -> Verdict:
         f = self.attackers(len(batch))
         distances = distances_within(batch)
-        selected = torch.zeros(len(batch), dtype=torch.bool)
-        for _ in range(len(batch) - 2 * f):
-            scores = torch.full((len(batch),), torch.inf, dtype=torch.float64)
-            scores[~selected] = krum_scores(distances[~selected][:, ~selected], f)
-            selected |= batch.lowest(scores, 1)
+        selected = pick_by_krum(distances.numpy(), batch.clients.numpy(), f)
         update = kernels.mean_around_median(batch.updates.select(selected), len(batch) - 4 * f)
         return Verdict(update, selected, {"krum": krum_scores(distances, f)})
+
+
+def pick_by_krum(distances: Floats, clients: NDArray[np.int64], f: int) -> Tensor:
+    """A mask of n − 2f rows. The distances are sorted once, and each winner is struck from them."""
+    pool, others = np.arange(len(clients)), distances.argsort()
+    ranked, others = np.take_along_axis(distances, others, 1), others.astype(np.min_scalar_type(len(clients)))
+    while len(pool) > 2 * f:
+        winner = np.lexsort((clients[pool], sums_of_nearest(ranked, f)))[0]
+        left = others != int(pool[winner])
+        left[winner], pool = False, np.delete(pool, winner)
+        ranked, others = (values[left].reshape(len(pool), len(pool)) for values in (ranked, others))
+    return torch.from_numpy(~np.isin(np.arange(len(clients)), pool))

@@ -14,5 +14,5 @@ Compared = Literal["models", "updates"]
 def gram_of(compared: Compared, batch: UpdateBatch, server: Server) -> Tensor:
     """The Gram matrix of the clients' trainable parameters or of their updates, on the CPU."""
     if compared == "updates":
-        return kernels.gram(batch.updates).cpu()
+        return kernels.distance_gram(batch.updates).cpu()
     return kernels.shifted_gram(batch.updates, server.weights[: server.layout.trainable]).cpu()

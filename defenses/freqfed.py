@@ -34,7 +34,7 @@ class FreqFed(Filter):
     def screen(self, batch: UpdateBatch, server: Server) -> tuple[Tensor, dict[str, Tensor]]:
         spectra = BlockMatrix.of([kernels.low_frequencies(batch.updates)])
         if self.compare == "updates":
-            return majority_by_angle(kernels.gram(spectra))
+            return majority_by_angle(kernels.distance_gram(spectra))
         # The transform is linear, and the updates would lose digits if the model were added first.
         model = BlockMatrix.of([server.weights[None, : server.layout.trainable]])
         return majority_by_angle(kernels.shifted_gram(spectra, kernels.low_frequencies(model)[0]))

@@ -21,6 +21,7 @@ def defend(defense: Defense, batch: UpdateBatch, server: Server, state: Any) -> 
     variances = [entry.span for entry in layout.buffers if entry.name.endswith("running_var")]
     if type(defense) is FedAvg and not variances:
         # A finite mean proves every update finite, which saves one of two passes over the batch.
+        # A subclass may aggregate otherwise, and so must never see an update that is not finite.
         verdict = defense.aggregate(batch, server, state)
         if verdict.update is not None and (server.weights + verdict.update).isfinite().all():
             return verdict, verdict.accepted

@@ -20,13 +20,11 @@ class History:
 
     @classmethod
     def empty(cls, server: Server, width: int, on_host: bool = False) -> Self:
-        """Reserve room on the server's GPU if that leaves half of it free, and on the host otherwise."""
+        """Reserve room on the server's GPU if that takes at most a quarter of it, and on the host otherwise."""
         capacity = min(server.population, server.per_round * server.rounds)
         size = 4 * capacity * width
         device = server.weights.device
-        if on_host or (
-            device.type == "cuda" and 2 * size > min(torch.cuda.mem_get_info(device)[0], allowed_bytes(device))
-        ):
+        if on_host or (device.type == "cuda" and not _fits(size, device)):
             device = torch.device("cpu")
         try:
             reserve = torch.empty(capacity, width, device=device)
@@ -44,3 +42,9 @@ class History:
         self.slot_of[clients[new]] = torch.arange(known, total)
         self.rows.resize_(total, width)[known:].zero_()
         return self.slot_of[clients], new
+
+
+def _fits(size: int, card: torch.device) -> bool:
+    """Other runs of a sweep may have their histories there already."""
+    free, _ = torch.cuda.mem_get_info(card)
+    return 4 * (size + torch.cuda.memory_allocated(card)) <= allowed_bytes(card) and 2 * size <= free

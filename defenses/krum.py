@@ -7,6 +7,7 @@ from torch import Tensor
 from raysim.defenses import kernels
 from raysim.defenses.base import Defense, Server, Verdict
 from raysim.defenses.batch import UpdateBatch
+from raysim.defenses.clustering import Floats
 from raysim.defenses.fedavg import FedAvg
 from raysim.defenses.nesting import Filter
 from raysim.defenses.settings import SettingError
@@ -80,6 +81,9 @@ def distances_within(batch: UpdateBatch) -> Tensor:
 
 def krum_scores(squared_distances: Tensor, f: int) -> Tensor:
     """Each row's sum over its n − f − 2 nearest others, or over the nearest one; shape [n], on the CPU."""
-    neighbours = max(len(squared_distances) - f - 2, 1)
-    ranked = np.sort(squared_distances.cpu().numpy())
-    return torch.from_numpy(ranked[:, 1 : neighbours + 1].sum(1))
+    return torch.from_numpy(sums_of_nearest(np.sort(squared_distances.cpu().numpy()), f))
+
+
+def sums_of_nearest(ranked: Floats, f: int) -> Floats:
+    """Krum's scores from sorted rows, each of which starts with the update's distance from itself."""
+    return ranked[:, 1 : max(len(ranked) - f - 2, 1) + 1].sum(1)

@@ -136,7 +136,8 @@ def most_self_similar(labels: NDArray[np.int64], cosines: Floats) -> NDArray[np.
     def self_similarity(members: NDArray[np.bool_]) -> float:
         if members.sum() == 1:
             return np.inf if len(clusters) == 2 else -np.inf
-        return cosines[np.ix_(members, members)][np.triu_indices(members.sum(), 1)].mean()
+        within = cosines[members][:, members]
+        return (within.sum() - within.trace()) / (within.size - len(within))
 
     similarities = np.array([self_similarity(labels == cluster) for cluster in clusters])
     best = clusters[np.isclose(similarities, similarities.max(), rtol=0, atol=1e-9)]
@@ -145,7 +146,8 @@ def most_self_similar(labels: NDArray[np.int64], cosines: Floats) -> NDArray[np.
 
 def far_from_centre(points: Floats, labels: NDArray[np.int64], multiple: float) -> NDArray[np.bool_]:
     distances = np.linalg.norm(clustering.offsets_from_centres(points, labels), axis=1)
-    medians = np.nanmedian(np.where(labels[:, None] == labels, distances, np.nan), axis=1)
+    clusters, cluster_of = np.unique(labels, return_inverse=True)
+    medians = np.array([np.median(distances[labels == cluster]) for cluster in clusters])[cluster_of]
     return distances > multiple * medians + 1e-9 * np.abs(points).max()
 
 

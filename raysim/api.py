@@ -49,14 +49,14 @@ def run(
     folder = None if out is None else RunFolder(out)
     if folder:
         folder.require_unused()
-    opened = Run.open(prepare(config))
+    opened, shown = Run.open(prepare(config)), Progress(progress)
     with engine(config.engine.address):
-        placement = _place(opened)
+        placement = _place(opened, shown)
         label = f"{config.data.name}-{config.attack.label}-{config.defense.name}"
         folder = folder or RunFolder.fresh(RUNS_FOLDER, label.replace("&", "-"))
         with folder.locked():
             folder.require_unused()
-            _play(opened, placement, folder, progress)
+            _play(opened, placement, folder, shown)
     return load(folder.path)
 
 
@@ -71,9 +71,9 @@ def resume(path: Place, /, *overrides: Override, progress: bool = True, **settin
         saved = folder.config()
         config = _changed_for_resume(saved, *overrides, settings)
         if folder.summary() is None or config.rounds != saved.rounds:
-            opened = Run.open(prepare(config), folder)
+            opened, shown = Run.open(prepare(config), folder), Progress(progress)
             with engine(config.engine.address):
-                _play(opened, _place(opened), folder, progress)
+                _play(opened, _place(opened, shown), folder, shown)
     return load(path)
 
 
@@ -88,15 +88,19 @@ def _changed_for_resume(saved: Config, *overrides: Override) -> Config:
     return config
 
 
-def _place(opened: Run) -> Placement:
-    hardware = cluster_hardware()
-    Footprint.of(opened.experiment, opened.state).require_room(hardware.nodes[0])
-    return place(opened.experiment.config, hardware, opened.experiment.client_floats)
+def _place(opened: Run, progress: Progress) -> Placement:
+    experiment, hardware = opened.experiment, cluster_hardware()
+    footprint = Footprint.of(experiment, opened.state)
+    footprint.require_room(hardware.nodes[0])
+    placement = place(experiment.config, hardware, experiment.demand)
+    if warning := footprint.warning(hardware.nodes[0]):
+        progress.say(warning)
+    return placement
 
 
-def _play(opened: Run, placement: Placement, folder: RunFolder, shown: bool) -> None:
+def _play(opened: Run, placement: Placement, folder: RunFolder, progress: Progress) -> None:
     try:
-        with Progress(shown) as progress, ClientPool(placement) as pool:
+        with progress, ClientPool(placement) as pool:
             _introduce(opened, placement, folder, progress)
             with closing(opened.placed(placement).play(folder, pool, progress)) as waits:
                 deque(waits, maxlen=0)
@@ -114,8 +118,6 @@ def _introduce(opened: Run, placement: Placement, folder: RunFolder, progress: P
         f"{config.data.name}, {config.model.name}, attack {config.attack.label}, defense {config.defense.name}: "
         f"{config.population} clients on {placement.actors} actors{share}, writing to {folder.path}"
     )
-    if warning := Footprint.of(opened.experiment, opened.state).warning(cluster_hardware().nodes[0]):
-        progress.say(warning)
     if adversary.idle:
         progress.say(
             f"{len(adversary.idle)} of {len(adversary.attackers)} attackers hold no image to poison, and train honestly"

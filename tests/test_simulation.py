@@ -123,7 +123,7 @@ def test_asr_of_a_perfect_classifier(source, backdoored, monkeypatch):
     monkeypatch.setattr("raysim.simulation.metrics.TEST_CHUNK", 200)
 
     host = host_of(experiment)
-    parts = [host.perform(test, experiment.initial_weights.numpy()) for test in split_test_set(data, goals)]
+    parts = [host.perform(test, experiment.initial_weights.numpy()) for test in split_test_set(data, goals, 2)]
     metrics = measure(parts, data, attack, goals)
 
     assert (metrics["main_accuracy"], metrics["base_accuracy"], metrics["asr"]) == (1, 1, backdoored)

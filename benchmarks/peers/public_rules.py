@@ -1,4 +1,4 @@
-"""ByzFL's and Flower's own aggregation functions, each on the input that it takes fastest."""
+"""ByzFL's and Flower's own rules and attacks, each on the input that it takes fastest."""
 
 import json
 import sys
@@ -46,6 +46,8 @@ def versions_of(rule: str) -> dict[str, Rule]:
         "nnm": lambda rows: byzfl.TrMean(F)(byzfl.NNM(F)(rows)),
         "centered-clipping": lambda rows: byzfl.CenteredClipping(tau=TAU)(rows),
         "geometric median": byzfl.GeometricMedian(),
+        "attack lie": byzfl.ALittleIsEnough(-1.5),
+        "attack ipm": byzfl.InnerProductManipulation(2.0),
     }
     of_flower: dict[str, dict[str, Rule]] = {
         "mean": {"Flower": lambda rows: old.aggregate(results(rows))[0]},

@@ -6,9 +6,11 @@ from torch import Tensor
 from raysim.defenses.kernels.matrix import BlockMatrix
 from raysim.defenses.kernels.products import matmul, untrusted
 from raysim.defenses.kernels.sums import inner_products
+from raysim.defenses.kernels.threads import one_blas_thread
 
 FEWEST_FOR_FLOAT32 = 2**23  # elements; a smaller batch takes no time either way
 NEAREST_FOR_FLOAT32 = 1e-3  # the typical squared distance, over the typical squared length
+ROWS_PER_AXIS = 100  # with so many, it pays to find only the axes that are wanted
 
 
 def gram(matrix: BlockMatrix) -> Tensor:
@@ -42,9 +44,12 @@ def _gram(matrix: BlockMatrix, dtype: torch.dtype) -> Tensor:
 
 
 def shifted_gram(matrix: BlockMatrix, offset: Tensor) -> Tensor:
-    """The Gram matrix of `row_i + offset`: of the clients' models, given their updates and the global one."""
+    """The Gram matrix of `row_i + offset`: of the clients' models, given their updates and the global one.
+
+    The distances in it are as exact as those of `distance_gram`.
+    """
     products = inner_products(matrix, offset)
-    return gram(matrix) + (products[:, None] + products) + offset.to(products).square().sum()
+    return distance_gram(matrix) + (products[:, None] + products) + offset.to(products).square().sum()
 
 
 def squared_distances(gram: Tensor) -> Tensor:
@@ -66,9 +71,22 @@ def principal_components(gram: Tensor, count: int) -> Tensor:
     An axis without variance gives zeros. Each axis points towards its farthest row.
     """
     means = gram.mean(-1, keepdim=True)
-    variances, vectors = torch.linalg.eigh(gram - means - means.mT + means.mean(-2, keepdim=True))
+    variances, vectors = _eigenpairs(gram - means - means.mT + means.mean(-2, keepdim=True), count)
     variances, vectors = variances.flip(-1)[..., :count], vectors.flip(-1)[..., :count]
     rounding = 1e-13 * gram.diagonal(dim1=-2, dim2=-1).sum(-1, keepdim=True)
     points = vectors * torch.where(variances > rounding, variances, 0).sqrt().unsqueeze(-2)
     points *= points.gather(-2, points.abs().argmax(-2, keepdim=True)).sign()
     return torch.nn.functional.pad(points, (0, count - points.shape[-1]))
+
+
+def _eigenpairs(symmetric: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """At least the `count` highest, in ascending order."""
+    size = len(symmetric)
+    if symmetric.is_cpu and symmetric.ndim == 2 and size >= ROWS_PER_AXIS * count:
+        from scipy.linalg import eigh
+
+        with one_blas_thread():
+            values, vectors = eigh(symmetric.numpy(), subset_by_index=(size - count, size - 1), check_finite=False)
+        if len(values) == count:  # LAPACK can miss them among many equal ones
+            return torch.from_numpy(values), torch.from_numpy(vectors)
+    return torch.linalg.eigh(symmetric)

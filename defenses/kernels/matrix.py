@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import starmap
 from math import ceil
 from typing import Self, TypeVar
@@ -20,8 +21,10 @@ R = TypeVar("R")
 # Elements in a tile. A CPU wants tiles that stay in its cache, a GPU wants few launches.
 CPU_TILE = 2**20
 GPU_TILE = 2**25
+MANY_BLOCKS = 32
 # A CPU's threads take strips of columns. Their number affects rounding, and so does not follow from the cores.
 MOST_STRIPS, SMALLEST_STRIP, NARROWEST_STRIP = 16, 2**20, 2**12
+SMALLEST_PIECE = 2**16  # of a block within a strip; with less, the threads mostly wait for Python
 
 
 @dataclass(frozen=True)
@@ -143,8 +146,14 @@ class BlockMatrix:
 
     def bands(self) -> list[Self]:
         """Whole rows in their order, as many at once as fit a tile. For work that columns cannot split."""
-        band_of = torch.arange(len(self)) // max(self._tile_size // self.width, 1)
-        return [self.select(band_of == band) for band in band_of.unique()]
+        height = max(self._tile_size // self.width, 1)
+        bands: list[list[Block | MixedBlock]] = [[] for _ in range(0, len(self), height)]
+        for block in self.blocks:
+            band_of = block.rows // height
+            for band in band_of.unique().tolist():
+                part = block.subset((band_of == band).nonzero().flatten())
+                bands[band].append(replace(part, rows=part.rows - band * height))
+        return [replace(self, blocks=tuple(blocks)) for blocks in bands]
 
     def by_band(self, work: Callable[[Tensor], R]) -> Iterator[R]:
         """What `work` gives for a copy of each band. It runs in several threads."""
@@ -182,15 +191,25 @@ class BlockMatrix:
         return side_by_side(work, self.spans(len(self), narrowest=narrowest), self.device)
 
     def _by_strip(self, work: Callable[[slice], R]) -> Iterator[R]:
-        count = min(MOST_STRIPS, len(self) * self.width // SMALLEST_STRIP, self.width // NARROWEST_STRIP)
+        least = max(SMALLEST_STRIP, len(self.blocks) * SMALLEST_PIECE)
+        count = min(MOST_STRIPS, len(self) * self.width // least, self.width // NARROWEST_STRIP)
         step = 64 * ceil(self.width / (64 * max(count if self.device.type == "cpu" else 1, 1))) or 1
         strips = [slice(start, start + step) for start in range(0, self.width if self.blocks else 0, step)]
         return side_by_side(work, strips, self.device)
 
     def tile(self, columns: slice, dtype: torch.dtype = torch.float32) -> Tensor:
         """All rows of some columns, block after block. `stacking_order` says which is which. Read-only."""
+        if self._arrays:
+            return torch.from_numpy(np.concatenate([array[:, columns] for array in self._arrays])).to(dtype)
         parts = [block.read(columns).to(self.device) for block in self.blocks]
         return (parts[0] if len(parts) == 1 else torch.cat(parts)).to(dtype)
+
+    @cached_property
+    def _arrays(self) -> list[np.ndarray]:
+        """The blocks, if there are many and NumPy can view them: it cuts one ten times as fast."""
+        whole = [block.values for block in self.blocks if isinstance(block, Block) and block.picks is None]
+        many = self.device.type == "cpu" and len(whole) == len(self.blocks) >= MANY_BLOCKS
+        return [values.numpy() for values in whole] if many else []
 
     def stacking_order(self) -> Tensor:
         return torch.cat([block.rows for block in self.blocks])

@@ -8,7 +8,10 @@ import torch
 from torch import Tensor
 
 from raysim.defenses.kernels.matrix import BlockMatrix
+from raysim.defenses.kernels.transposition import transposed
 
+SPARE_BITS = 2**29 - 1  # the low bits of a float64, which are 0 if it came from a float32
+CACHED = 2**15  # values whose float64 temporaries fit a core's cache
 NARROWEST = 2048  # columns of a tile, for each of which every block is read
 Window = Callable[[Tensor], Tensor]  # from sorted values [columns, n] to those to average, [columns, k]
 
@@ -44,21 +47,19 @@ def window_mean(matrix: BlockMatrix, window: Window) -> Tensor:
 def window_mean_torch(matrix: BlockMatrix, window: Window) -> Tensor:
     means = torch.empty(matrix.width, device=matrix.device)
     for columns in matrix.spans(len(matrix)):
-        ranked = matrix.tile(columns).T.contiguous().sort().values
+        ranked = transposed(matrix.tile(columns)).sort().values
         means[columns] = window(ranked).mean(1, dtype=torch.float64)
     return means
 
 
 def window_mean_numpy(matrix: BlockMatrix, window: Window) -> Tensor:
     """On a CPU NumPy's sort is vectorised and torch's is not."""
-    count = len(matrix)
     means = np.empty(matrix.width, np.float32)
 
     def reduce(columns: slice) -> None:
-        tile = np.empty((len(means[columns]), count), np.float32)
-        np.concatenate([block.read(columns).numpy().T for block in matrix.blocks], axis=1, out=tile)
-        tile.sort()
-        values = window(torch.from_numpy(tile)).numpy()
+        tile = transposed(matrix.tile(columns))
+        tile.numpy().sort()
+        values = window(tile).numpy()
         means[columns] = values @ np.full(values.shape[1], 1 / values.shape[1], np.float32)  # a sum could overflow
 
     deque(matrix.by_tile(reduce, NARROWEST), maxlen=0)
@@ -68,15 +69,30 @@ def window_mean_numpy(matrix: BlockMatrix, window: Window) -> Tensor:
 def manhattan_sums(matrix: BlockMatrix) -> Tensor:
     """`Σ_j ‖row_i − row_j‖₁`, shape [n], in float64. Sorting each column saves visiting every pair."""
     count = len(matrix)
-    balance = 2 * torch.arange(1, count + 1, device=matrix.device) - count  # values up to a rank, less those above
+    balance = 2 * torch.arange(1, count + 1, device=matrix.device).double() - count  # those up to a rank, less the rest
+
+    step = max(CACHED // count, 1) if matrix.device.type == "cpu" else matrix.width
 
     def of_tile(columns: slice) -> Tensor:
-        values = matrix.tile(columns).T.contiguous()
-        places = torch.from_numpy(values.numpy().argsort()) if values.is_cpu else values.argsort()
-        ranked = values.gather(1, places).double()
+        return sum(map(of_columns, transposed(matrix.tile(columns)).split(step)), sums)
+
+    def of_columns(values: Tensor) -> Tensor:
+        ranked, rows = _sorted_with_places(values)
         below = ranked.cumsum(1)
         distances = ranked.mul_(balance).add_(below[:, -1:]).sub_(below, alpha=2)
-        return below.scatter_(1, places, distances).sum(0)
+        return below.scatter_(1, rows, distances).sum(0)
 
     sums = torch.zeros(count, dtype=torch.float64, device=matrix.device)
     return sum(matrix.by_tile(of_tile), sums)[matrix.stacking_order().argsort()]
+
+
+def _sorted_with_places(values: Tensor) -> tuple[Tensor, Tensor]:
+    """`values.double().sort()` for float32 rows. A CPU is faster if each value carries its place along."""
+    if not values.is_cpu:
+        return values.double().sort()
+    tagged = values.double()
+    bits = tagged.view(torch.int64).bitwise_or_(torch.arange(values.shape[1]))
+    tagged.numpy().sort()
+    places = bits & SPARE_BITS
+    bits ^= places
+    return tagged, places

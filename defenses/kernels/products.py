@@ -8,11 +8,11 @@ from torch import Tensor
 TRUSTED_SQUARES = (1e-25, 1e38)
 
 
-def matmul(left: Tensor, right: Tensor) -> Tensor:
+def matmul(left: Tensor, right: Tensor, out: Tensor | None = None) -> Tensor:
     if not left.is_cpu:
-        return left @ right
+        return torch.matmul(left, right, out=out)
     with np.errstate(all="ignore"):
-        return torch.from_numpy(left.numpy() @ right.numpy())
+        return torch.from_numpy(np.matmul(left.numpy(), right.numpy(), out=None if out is None else out.numpy()))
 
 
 def row_dots(left: Tensor, right: Tensor) -> Tensor:

@@ -1,6 +1,5 @@
 """Counts of signs, with sign(0) = 0."""
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -31,25 +30,20 @@ def top_sign_agreement(matrix: BlockMatrix, signs: Tensor, count: int) -> Tensor
 
     Entries that tie for the last places share them.
     """
+    cutoffs = torch.cat(list(matrix.by_band(lambda band: _ranked_at(band.abs_(), matrix.width - count))))
 
-    def of_band(band: Tensor) -> Tensor:
-        sizes, agree = band.abs(), band.sign_() == signs
-        cutoffs = _ranked_at(sizes, matrix.width - count)[:, None]
-        above, level = sizes > cutoffs, sizes == cutoffs
-        sure, tied, sure_agree, tied_agree = map(_trues, (above, level, above & agree, level & agree))
-        return (sure_agree + (count - sure) * tied_agree / tied) / count
+    def counts(rows: Tensor, columns: slice, piece: Tensor) -> Tensor:
+        sizes, cutoff, agree = piece.abs(), cutoffs[rows, None], piece.sign().eq_(signs[columns])
+        above, level = sizes.clone().gt_(cutoff), sizes.eq_(cutoff)  # in floating point, which is vectorised
+        return torch.stack([above.sum(1), level.sum(1), row_dots(above, agree), row_dots(level, agree)], 1)
 
-    return torch.cat(list(matrix.by_band(of_band)))
+    sure, tied, sure_agree, tied_agree = matrix.sum_by_row(counts, 4).T
+    return (sure_agree + (count - sure) * tied_agree / tied) / count
 
 
 def _ranked_at(values: Tensor, rank: int) -> Tensor:
-    """NumPy's selection is vectorised, and torch's on a CPU is not."""
-    if values.is_cpu:
-        return torch.from_numpy(np.partition(values.numpy(), rank)[:, rank].copy())
-    return values.kthvalue(rank + 1).values
-
-
-def _trues(mask: Tensor) -> Tensor:
-    if mask.is_cpu:
-        return torch.tensor(list(map(np.count_nonzero, mask.numpy())), dtype=torch.float64)
-    return mask.sum(1).double()
+    """This may reorder the rows. NumPy's selection is vectorised, and torch's on a CPU is not."""
+    if not values.is_cpu:
+        return values.kthvalue(rank + 1).values
+    values.numpy().partition(rank)
+    return values[:, rank].clone()

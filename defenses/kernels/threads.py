@@ -5,9 +5,11 @@ the next, which torch's threads within each operation cannot. No result depends 
 """
 
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from functools import cache
 from typing import TypeVar
 
@@ -23,12 +25,18 @@ def side_by_side(work: Callable[[T], R], items: Sequence[T], device: torch.devic
     threads = torch.get_num_threads()  # 1 within one of these threads
     # The profiler, which `trace_memory` uses, sees only the thread that started it.
     alone = device.type != "cpu" or min(threads, len(items)) <= 1 or torch.autograd._profiler_enabled()
-    with _libraries().limit(limits=1, user_api="blas"):
+    with one_blas_thread():
         yield from map(work, items) if alone else _pool(threads, os.getpid()).map(work, items)
 
 
+def one_blas_thread() -> AbstractContextManager[object]:
+    """Once woken, BLAS's own threads spin for 100 ms on the cores that the clients need."""
+    return _libraries("scipy.linalg" in sys.modules).limit(limits=1, user_api="blas")
+
+
 @cache
-def _libraries() -> ThreadpoolController:
+def _libraries(with_scipy: bool) -> ThreadpoolController:
+    """Those loaded so far. SciPy brings a BLAS of its own."""
     return ThreadpoolController()
 
 

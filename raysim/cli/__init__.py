@@ -1,5 +1,7 @@
 """The command line. Commands import what they need, so that --help answers at once."""
 
+import atexit
+import gc
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
@@ -123,4 +125,5 @@ def _show_sweep(result: "SweepResult", style: Style) -> None:
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # or Python would take most of a second to collect what torch has imported
     app(prog_name="raysim")

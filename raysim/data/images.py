@@ -32,6 +32,10 @@ class Images:
         _, channels, height, width = self.train.images.shape
         return channels, height, width
 
+    @property
+    def nbytes(self) -> int:
+        return self.train.images.nbytes + self.test.images.nbytes
+
     def sha256(self) -> str:
         digest = hashlib.sha256()
         for array in (self.train.images, self.train.labels, self.test.images, self.test.labels):

@@ -1,6 +1,7 @@
 """The actor that stands for one client, or hosts several."""
 
 import ctypes
+import gc
 import os
 import platform
 import resource
@@ -10,6 +11,7 @@ from typing import Any
 
 import ray
 import torch
+from threadpoolctl import threadpool_limits
 
 from raysim.engine.jobs import MOST_RUNS
 from raysim.engine.local import USER_HOME
@@ -29,10 +31,12 @@ class ClientActor:
         if USER_HOME in os.environ:
             os.environ["HOME"] = os.environ[USER_HOME]
         torch.set_num_threads(threads)
+        threadpool_limits(1, "blas")  # NumPy's; Ray sizes it by the actor's share, which must not touch the rounding
         # cuDNN's defaults would round to TF32, and pick algorithms whose sums vary from run to run.
         torch.backends.cudnn.allow_tf32 = False
         torch.backends.cudnn.deterministic = True
         _keep_freed_memory()
+        gc.freeze()  # a full collection over all that torch has imported would hold up a round
 
     def describe(self) -> dict[str, Any]:
         context = ray.get_runtime_context()

@@ -13,6 +13,8 @@ from raysim.training.tasks import Task, Workload
 
 
 class InProcessTeam:
+    actors = 1
+
     def __init__(self, data: Images, workload: Workload, device: torch.device) -> None:
         self._host = Host(workload, ResidentData.of(data, device))
 

@@ -23,6 +23,10 @@ class Job:
 
 
 class Team(Protocol):
+    @property
+    def actors(self) -> int:
+        """Among how many it is worth sharing some work. No result may depend on it."""
+
     def share(self, value: Any) -> Any:
         """Put something into the object store, once for all jobs that need it."""
 

@@ -7,16 +7,17 @@ import site
 import socket
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping, MutableMapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 import ray
 import torch
-from ray._private import ray_constants, utils
+from ray._private import utils
 
 from raysim.defenses import SettingError
+from raysim.engine.ray_internals import forget_token, overridden, private_and_lean, without_uv
 from raysim.interrupts import deferred_interrupts, terminate_like_ctrl_c
 
 # Ray's sockets lie 70 characters below its folder, and a socket's path is limited to about 104.
@@ -120,17 +121,9 @@ def _start(folder: Path, options: dict[str, Any]) -> None:
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
         "PYTHONPATH": os.pathsep.join([*filter(None, sys.path), str(PACKAGE.parent)]),
     }
-    # Ray read these two from the environment when it was imported.
-    constants = {"ENABLE_RAY_CLUSTER": False, "RAY_ENABLE_UV_RUN_RUNTIME_ENV": False}
-    # Where the extra for clusters is installed, Ray's agents would spend seconds loading a dashboard's parts.
-    minimal = {"get_dashboard_dependency_error": lambda: ImportError("a private Ray has no dashboard")}
-    _forget_token()
+    forget_token()
     # Ray's processes inherit all this as they start, so ours can have its own settings back at once.
-    with (
-        _overridden(os.environ, environment),
-        _overridden(vars(ray_constants), constants),
-        _overridden(vars(utils), minimal),
-    ):
+    with overridden(os.environ, environment), private_and_lean():
         ray.init(
             "local",
             include_dashboard=False,
@@ -151,7 +144,7 @@ def _join(address: str) -> None:
         if address != "auto":  # Ray would knock for minutes
             host, _, port = address.rpartition(":")
             socket.create_connection((host.strip("[]"), int(port)), CONNECT_SECONDS).close()
-        with deferred_interrupts(), _overridden(vars(ray_constants), {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": False}):
+        with deferred_interrupts(), without_uv():
             ray.init(address, logging_level=logging.ERROR, runtime_env=None if JOB in os.environ else package)
     except (OSError, ValueError, OverflowError, RuntimeError, ray.exceptions.AuthenticationError) as error:
         raise SettingError("engine.address", f"cannot join Ray at {address}: {' '.join(str(error).split())}") from error
@@ -160,21 +153,4 @@ def _join(address: str) -> None:
 def _shut_down() -> None:
     with deferred_interrupts():
         ray.shutdown(wait_for_processes=True)
-        _forget_token()
-
-
-def _forget_token() -> None:
-    """Ray caches its token for the life of the process, and each private Ray has a new one."""
-    ray._raylet.AuthenticationTokenLoader.instance().reset_cache()  # type: ignore[attr-defined]
-
-
-@contextmanager
-def _overridden(settings: MutableMapping[str, Any], values: Mapping[str, Any]) -> Iterator[None]:
-    before = {key: settings[key] for key in values if key in settings}
-    settings.update(values)
-    try:
-        yield
-    finally:
-        for key in values.keys() - before.keys():
-            del settings[key]
-        settings.update(before)
+        forget_token()

@@ -13,6 +13,11 @@ ACTOR_BYTES = 350e6
 # Floats that a cohort may work on in one step: a CPU's share of cache, and a gigabyte of a GPU.
 CPU_COHORT_FLOATS = 2**23
 GPU_COHORT_FLOATS = 2**28
+# The actors' part of a card. The driver's batch and its history may each take a quarter, and its tiles the rest.
+ACTORS_CARD_SHARE = 0.4
+# Estimates, not measured: a CUDA context, and a float of a step with its optimiser's state and torch's reserve.
+CONTEXT_BYTES, CARD_BYTES_PER_FLOAT = 600e6, 12
+USUAL_CARD_BYTES = 15e9  # a T4's, for a driver that has no card to look at
 # On a cluster each actor gets several cohorts a round, so that faster nodes, and new ones, can take more.
 CLUSTER_WAVES = 2
 
@@ -35,6 +40,15 @@ class Node:
 class Hardware:
     nodes: tuple[Node, ...]  # the driver's comes first
     elastic: bool = False  # nodes may come and go, as they cannot in a private Ray
+    card_bytes: float = USUAL_CARD_BYTES
+
+
+@dataclass(frozen=True)
+class Demand:
+    """What a run asks of each actor."""
+
+    client_floats: int | None = None  # that one client's step works on; None if the model cannot be fused
+    data_bytes: int = 0
 
 
 @dataclass(frozen=True)
@@ -52,8 +66,8 @@ class Placement:
         return sum(node.room(self.cores_per_actor, self.gpus_per_actor) for node in nodes)
 
 
-def place(config: Config, hardware: Hardware, client_floats: int | None, runs: int = 1) -> Placement:
-    """Resolve `config.engine`. `client_floats` is a client's working set; None if the model is not fusable.
+def place(config: Config, hardware: Hardware, demand: Demand, runs: int = 1) -> Placement:
+    """Resolve `config.engine`.
 
     Cohort and threads affect rounding, so they follow from the hardware and never from the number of actors.
     `runs` is how many such runs share the actors.
@@ -64,12 +78,13 @@ def place(config: Config, hardware: Hardware, client_floats: int | None, runs: i
         raise SettingError("engine.address", "no node of this Ray offers a CPU; wait for the workers to join")
     on_gpus = engine.gpus_per_actor != 0 and any(node.gpus for node in nodes)
     nodes = [node for node in nodes if node.gpus or not on_gpus]
-    slots = sum(map(_gpu_slots, nodes)) if on_gpus else sum(int(node.cores) for node in nodes)
+    per_card, card_floats = _card_plan(hardware.card_bytes, demand)
+    slots = sum(_gpu_slots(node, per_card) if on_gpus else int(node.cores) for node in nodes)
 
-    if client_floats is None or engine.actors == "per-client":
+    if demand.client_floats is None or engine.actors == "per-client":
         cohort = 1
     elif engine.cohort == "auto":
-        most = max(1, (GPU_COHORT_FLOATS if on_gpus else CPU_COHORT_FLOATS) // client_floats)
+        most = max(1, (card_floats if on_gpus else CPU_COHORT_FLOATS) // demand.client_floats)
         waves = max(ceil(drawn / (slots * most)), CLUSTER_WAVES if hardware.elastic else 1)
         cohort = ceil(drawn / (slots * waves))
     else:
@@ -81,7 +96,7 @@ def place(config: Config, hardware: Hardware, client_floats: int | None, runs: i
     if engine.actors == "per-client":
         actors = config.clients.count
     elif engine.actors == "auto":
-        share = (1 / ACTORS_PER_GPU if engine.gpus_per_actor == "auto" else engine.gpus_per_actor) if on_gpus else 0
+        share = (1 / per_card if engine.gpus_per_actor == "auto" else engine.gpus_per_actor) if on_gpus else 0
         actors = max(1, min(busy * runs, _room(nodes, SMALLEST_SHARE if on_gpus else threads, share)))
     else:
         actors = engine.actors
@@ -100,8 +115,15 @@ def place(config: Config, hardware: Hardware, client_floats: int | None, runs: i
     )
 
 
-def _gpu_slots(node: Node) -> int:
-    return int(max(node.gpus, min(node.cores, node.gpus * ACTORS_PER_GPU)))
+def _card_plan(card_bytes: float, demand: Demand) -> tuple[int, int]:
+    """How many actors fit one card, and the floats that a cohort may then work on."""
+    room, fixed = ACTORS_CARD_SHARE * card_bytes, CONTEXT_BYTES + demand.data_bytes
+    actors = int(min(max(room // (fixed + CARD_BYTES_PER_FLOAT * (demand.client_floats or 0)), 1), ACTORS_PER_GPU))
+    return actors, int(min((room / actors - fixed) / CARD_BYTES_PER_FLOAT, GPU_COHORT_FLOATS))
+
+
+def _gpu_slots(node: Node, per_card: int) -> int:
+    return int(max(node.gpus, min(node.cores, node.gpus * per_card)))
 
 
 def _most_threads(nodes: Sequence[Node], actors: int) -> int:

@@ -40,6 +40,10 @@ class ClientPool:
         self._crew.dismiss()
 
     @property
+    def actors(self) -> int:
+        return max(len(self._crew.ready), 1)
+
+    @property
     def description(self) -> list[dict[str, Any]]:
         """What each actor so far has held and done."""
         return [member.description | {"lost": member.lost} for member in self._crew.members if member.description]
@@ -156,6 +160,10 @@ class ActorTeam:
 
     def __exit__(self, *exception: object) -> None:
         self.pool.withdraw(self.run)
+
+    @property
+    def actors(self) -> int:
+        return self.pool.actors
 
     def share(self, value: Any) -> Any:
         return ray.put(value)

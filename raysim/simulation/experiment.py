@@ -16,6 +16,7 @@ from raysim.defenses import Server, SettingError
 from raysim.defenses.local_model import Workers, no_workers
 from raysim.defenses.settings import section
 from raysim.defenses.streams import stream
+from raysim.engine.placement import Demand
 from raysim.models import Model
 from raysim.results.board import require_tensorboard
 from raysim.results.location import locate
@@ -34,7 +35,7 @@ class Experiment:
     adversary: Adversary
     sizes: NDArray[np.int64]  # the samples that each client claims; a fake one claims the mean
     initial_weights: Tensor  # on the driver's device
-    client_floats: int | None  # None if the model cannot be fused
+    demand: Demand
 
     def server(self, weights: Tensor, round: int, workers: Workers = no_workers) -> Server:
         config = self.config
@@ -82,7 +83,7 @@ def prepare(config: Config, data: Images | None = None) -> Experiment:
         adversary,
         np.append(sizes, np.full(config.population - len(sizes), round(sizes.mean()))),
         flatten(module, layout).to("cuda" if torch.cuda.is_available() else "cpu"),
-        fused.client_floats(min(config.train.batch_size, int(sizes.max()))) if fused else None,
+        Demand(fused.client_floats(min(config.train.batch_size, int(sizes.max()))) if fused else None, data.nbytes),
     )
 
 

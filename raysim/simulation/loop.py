@@ -140,8 +140,8 @@ class Simulation:
         due = round > 0 and (round == self.last_round or (every > 0 and round % every == 0))
         if not due or self._tables.rounds[-1].get("loss") is not None:
             return []
-        goals = self._adversary.goals(self._state.attack)
-        return self._team.submit(self._share(self._state.all_weights()), split_test_set(self._experiment.data, goals))
+        tests = split_test_set(self._experiment.data, self._adversary.goals(self._state.attack), self._team.actors)
+        return self._team.submit(self._share(self._state.all_weights()), tests)
 
     def _finish_evaluation(self, jobs: list[Job]) -> Waits:
         if jobs:

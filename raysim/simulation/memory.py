@@ -20,11 +20,11 @@ class Footprint:
 
     @classmethod
     def of(cls, experiment: Experiment, state: RunState) -> Self:
-        data, on_host = experiment.data, (tensor for _, tensor in tensors_in(state) if tensor.is_cpu)
+        on_host = (tensor for _, tensor in tensors_in(state) if tensor.is_cpu)
         return cls(
             updates=4 * experiment.config.round_size * experiment.workload.layout.size,
             state=sum(tensor.untyped_storage().nbytes() for tensor in on_host),
-            data=data.train.images.nbytes + data.test.images.nbytes,
+            data=experiment.data.nbytes,
         )
 
     def require_room(self, driver: Node) -> None:

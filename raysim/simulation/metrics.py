@@ -1,6 +1,7 @@
 """Accuracy and attack success, from predictions on the test set."""
 
 from collections.abc import Sequence
+from math import ceil
 from statistics import fmean
 from typing import Any
 
@@ -15,12 +16,15 @@ from raysim.training.tasks import Test, Tested
 TEST_CHUNK = 1000  # fixed, so that sums do not depend on the number of actors
 
 
-def split_test_set(data: Images, goals: tuple[Goal, ...]) -> list[Test]:
-    return [Test(slice(start, start + TEST_CHUNK), goals) for start in range(0, len(data.test.labels), TEST_CHUNK)]
+def split_test_set(data: Images, goals: tuple[Goal, ...], actors: int) -> list[Test]:
+    spans = [slice(start, start + TEST_CHUNK) for start in range(0, len(data.test.labels), TEST_CHUNK)]
+    each = ceil(len(spans) / actors)
+    return [Test(tuple(spans[first : first + each]), goals) for first in range(0, len(spans), each)]
 
 
-def measure(parts: Sequence[Tested], data: Images, attack: Attack, goals: tuple[Goal, ...]) -> dict[str, Any]:
+def measure(results: Sequence[list[Tested]], data: Images, attack: Attack, goals: tuple[Goal, ...]) -> dict[str, Any]:
     labels, classes = data.test.labels, len(data.class_names)
+    parts = [part for result in results for part in result]
     votes = np.concatenate([part.votes for part in parts])
     right = _winners(votes, classes) == labels
     by_class = [_share(right[labels == label]) for label in range(classes)]

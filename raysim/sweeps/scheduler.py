@@ -5,7 +5,7 @@ import traceback
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from math import ceil
 from pathlib import Path
@@ -17,7 +17,7 @@ from raysim.defenses import SettingError
 from raysim.engine.jobs import MOST_RUNS, Job
 from raysim.engine.local import engine
 from raysim.engine.nodes import cluster_hardware
-from raysim.engine.placement import Placement, place
+from raysim.engine.placement import Demand, Placement, place
 from raysim.engine.pool import ClientPool
 from raysim.errors import RaysimError
 from raysim.progress import LIVE_METRICS, Progress, percent
@@ -44,7 +44,7 @@ class Task:
     status: Status = "unfinished"
     message: str | None = None
     summary: dict[str, Any] | None = None
-    client_floats: int | None = None
+    demand: Demand = field(default_factory=Demand)
     footprint: Footprint | None = None
     run: Run | None = None  # while it is in flight
 
@@ -77,7 +77,7 @@ class Scheduler:
             try:
                 experiment = prepare(task.config, data)
                 task.footprint = Footprint.of(experiment, RunState.initial(experiment))
-                task.client_floats = experiment.client_floats
+                task.demand = experiment.demand
             except SettingError as error:
                 task.status, task.message = "impossible", str(error)
 
@@ -146,7 +146,7 @@ class Scheduler:
         return min(len(tasks), MOST_RUNS, filling + 1 if self._parallel == "auto" else int(self._parallel))
 
     def _place(self, task: Task, runs: int = 1) -> Placement:
-        return place(task.config, self._hardware, task.client_floats, runs)
+        return place(task.config, self._hardware, task.demand, runs)
 
     def _data(self, config: Config) -> Images:
         key = replace(config.data, holdout=0)

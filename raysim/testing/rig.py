@@ -1,7 +1,6 @@
 """A small federation that plays its rounds in this process."""
 
 import io
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -53,7 +52,7 @@ class Rig:
 
     def resumed(self) -> "Rig":
         """Another rig, which knows of this one only what a checkpoint holds."""
-        other, file = Rig(replace(self.config)), io.BytesIO()
+        other, file = Rig(self.config), io.BytesIO()
         write_snapshot(self.state, file)
         restore_snapshot(other.state, io.BytesIO(file.getvalue()))
         other.played = self.played
@@ -61,7 +60,7 @@ class Rig:
 
     def tested(self) -> dict[str, Any]:
         data, goals = self.experiment.data, self.experiment.adversary.goals(self.state.attack)
-        jobs = self._team.submit(self._share(self.state.weights), split_test_set(data, goals))
+        jobs = self._team.submit(self._share(self.state.weights), split_test_set(data, goals, self._team.actors))
         return measure(self._team.gather(jobs), data, self.config.attack, goals)
 
     def _trained(self) -> Round:

@@ -4,7 +4,7 @@ Activations are [C, B, ...]. Behind that shape, images lie in memory as one chan
 client has a group of channels, so that `grouped` and `ungrouped` are free from the first convolution on.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from math import prod
 from typing import Any
@@ -13,14 +13,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from raysim.defenses.kernels.transposition import transposed
 from raysim.training.dropout import keep_scales
+from raysim.training.ledger import Ledger
 from raysim.training.network import Draw
-from raysim.training.products import LEAST_ONEDNN_MULTIPLIES_IN_TESTING, add_product, multiply
+from raysim.training.products import add_product, multiply
 
 
 @dataclass(frozen=True)
 class Pass:
     tensors: dict[str, Tensor]  # [C, ...] by name; a parameter's `grad` is where its gradient is added
+    ledgers: Mapping[str, Ledger]  # in place of some of those
     draw: Draw | None
 
     def stacked(self, layer: str) -> list[Any]:
@@ -44,18 +47,14 @@ class _Stack(torch.autograd.Function):
         ctx.sink.add_(gradient.unflatten(0, ctx.sink.shape[:2]))
 
 
-class _Contiguous(torch.autograd.Function):
-    """Hands the gradient back in the input's memory layout; mixed layouts are many times slower."""
-
+class _Transposed(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor) -> Tensor:
-        ctx.axes = sorted(range(x.ndim), key=x.stride, reverse=True)
-        return x.contiguous()
+    def forward(ctx: Any, matrices: Tensor) -> Tensor:
+        return transposed(matrices)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Tensor:
-        like_input = torch.empty_permuted(gradient.shape, ctx.axes, dtype=gradient.dtype, device=gradient.device)
-        return like_input.copy_(gradient)
+        return transposed(gradient)
 
 
 def _channels_last(x: Tensor, shape: tuple[int, ...]) -> Tensor:
@@ -81,7 +80,11 @@ def per_channel(operation: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
 def reshape(shape: tuple[int, ...], current: Pass, x: Tensor) -> Tensor:
     if len(x) > 1 and x.stride(0) == 0:
         return reshape(shape, current, x[:1]).expand(len(x), -1, *shape)
-    return (x if x.is_contiguous() else _Contiguous.apply(x)).view(*x.shape[:2], *shape)
+    if x.ndim == 5 and (pixels := x.permute(1, 3, 4, 0, 2)).is_contiguous() and not x.is_contiguous():
+        # The gradient then comes back channels-last too; mixed layouts are many times slower.
+        planes = _Transposed.apply(pixels.view(len(pixels), -1, len(x) * x.shape[2]))
+        return planes.view(len(pixels), len(x), *shape).transpose(0, 1)
+    return x.reshape(*x.shape[:2], *shape)
 
 
 def conv2d(layer: nn.Conv2d, name: str, current: Pass, x: Tensor) -> Tensor:
@@ -98,10 +101,7 @@ def relu_of_temporary(current: Pass, x: Tensor) -> Tensor:
 
 def linear(layer: nn.Linear, name: str, current: Pass, x: Tensor) -> Tensor:
     weight, bias = current.tensors[f"{name}.weight"], current.tensors.get(f"{name}.bias")
-    if current.draw is not None:
-        return _Linear.apply(x, weight, bias)
-    y = multiply(x, weight.mT, LEAST_ONEDNN_MULTIPLIES_IN_TESTING)
-    return y if bias is None else y.add_(bias.unsqueeze(1))
+    return _Linear.apply(x, weight, bias, current.ledgers.get(f"{name}.weight"))
 
 
 class _Linear(torch.autograd.Function):
@@ -111,20 +111,24 @@ class _Linear(torch.autograd.Function):
     """
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, ledger: Ledger | None) -> Tensor:
         ctx.save_for_backward(x)
-        ctx.weight, ctx.bias = weight, bias
-        y = multiply(x, weight.mT)
+        ctx.weight, ctx.bias, ctx.ledger = weight, bias, ledger
+        y = ledger.forward(x) if ledger else multiply(x, weight.mT)
         return y if bias is None else y.add_(bias.unsqueeze(1))
 
     @staticmethod
-    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, None, None]:
-        (x,) = ctx.saved_tensors
-        dx = multiply(dy, ctx.weight) if ctx.needs_input_grad[0] else None  # first: the sink may be the weight
-        add_product(ctx.weight.grad, dy.mT, x)
+    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, None, None, None]:
+        (x,), ledger, dx = ctx.saved_tensors, ctx.ledger, None
+        if ctx.needs_input_grad[0]:  # first: the sink may be the weight
+            dx = ledger.backward(dy) if ledger else multiply(dy, ctx.weight)
+        if ledger:
+            ledger.add(dy, x)
+        else:
+            add_product(ctx.weight.grad, dy.mT, x)
         if ctx.bias is not None:
             ctx.bias.grad.add_(dy.sum(1))
-        return dx, None, None
+        return dx, None, None, None
 
 
 def group_norm(layer: nn.GroupNorm, name: str, current: Pass, x: Tensor) -> Tensor:

@@ -3,6 +3,7 @@
 import copy
 import pickle
 import random
+from collections.abc import Mapping
 from dataclasses import dataclass
 from math import prod
 
@@ -13,11 +14,13 @@ from torch import Tensor, fx, nn
 from raysim.defenses import Layout
 from raysim.training import translation
 from raysim.training.cohort_layers import Pass
+from raysim.training.ledger import Ledger
 from raysim.training.network import Draw, Forward
 from raysim.training.translation import NotFusable, Operation, kind_of, layer_of, tensor_inputs
 from raysim.training.weights import flatten, unflatten
 
 PROBE_BATCH = 7  # a prime, so that a reshape across samples cannot pass for one within each
+VECTOR, NARROW_COPIES = 16, 4  # one model with fewer channels leaves a CPU's vectors part empty
 CACHED_ACTIVATIONS = 2**23  # floats that one pass may produce and still run from a CPU's cache
 
 
@@ -50,6 +53,10 @@ class FusedNetwork:
 
     def __init__(self, module: nn.Module, layout: Layout, image_shape: tuple[int, ...]) -> None:
         self.layout = layout
+        linear = {f"{name}.weight" for name, layer in module.named_modules() if type(layer) is nn.Linear}
+        self.matrices = tuple(entry for entry in layout.parameters if entry.name in linear)
+        narrow = any(isinstance(layer, nn.Conv2d) and layer.out_channels < VECTOR for layer in module.modules())
+        self.copies_in_testing = NARROW_COPIES if narrow else 1
         with torch.no_grad(), torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
             probe = torch.randn(2, PROBE_BATCH, *image_shape)
@@ -69,7 +76,7 @@ class FusedNetwork:
         if actual.shape != reference.shape or not (actual - reference).abs().max() <= 1e-4 * reference.abs().max():
             raise NotFusable("the fused model disagrees with the module")
 
-    def bind(self, weights: Tensor, sink: Tensor | None = None) -> Forward:
+    def bind(self, weights: Tensor, sink: Tensor | None = None, ledgers: Mapping[str, Ledger] = {}) -> Forward:
         tensors = unflatten(weights, self.layout)
         if sink is not None:
             gradients = unflatten(sink, self.layout)
@@ -77,7 +84,7 @@ class FusedNetwork:
                 tensors[entry.name].requires_grad_().grad = gradients[entry.name]
 
         def forward(images: Tensor, draw: Draw | None) -> Tensor:
-            return (self.evaluation if draw is None else self.training).run(Pass(tensors, draw), images)
+            return (self.evaluation if draw is None else self.training).run(Pass(tensors, ledgers, draw), images)
 
         return forward
 

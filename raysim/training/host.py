@@ -11,12 +11,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import nll_loss
 
-from raysim.attacks import Attacker, DataStep, Samples, TrainingStep
+from raysim.attacks import Attacker, DataStep, Goal, Samples, TrainingStep
 from raysim.data import Images
 from raysim.defenses.streams import stream
 from raysim.training.fusion import fuse
 from raysim.training.network import ModuleNetwork
-from raysim.training.tasks import Call, Cohort, Task, Test, Tested, Trained, Workload
+from raysim.training.tasks import Call, Cohort, Task, Tested, Trained, Workload
 from raysim.training.trainer import Trainer
 from raysim.training.transport import as_arrays, as_tensors, shared_tensor
 
@@ -51,7 +51,9 @@ class Host:
         if isinstance(task, Call):
             return self._call(task, shared)
         weights = shared_tensor(shared).to(self._device)
-        return self._train(task, weights) if isinstance(task, Cohort) else self._test(task, weights)
+        if isinstance(task, Cohort):
+            return self._train(task, weights)
+        return [self._test(span, task.goals, weights) for span in task.spans]
 
     def shard(self, client: int) -> Samples:
         workload = self._workload
@@ -124,9 +126,9 @@ class Host:
         )
         return Trained(updates.cpu().numpy(), losses.cpu().numpy())
 
-    def _test(self, test: Test, weights: Tensor) -> Tested:
-        images, labels = (values[test.span] for values in self._data.test)
-        parts = [images, *(goal.inputs(self._data.test, test.span) for goal in test.goals)]
+    def _test(self, span: slice, goals: tuple[Goal, ...], weights: Tensor) -> Tested:
+        images, labels = (values[span] for values in self._data.test)
+        parts = [images, *(goal.inputs(self._data.test, span) for goal in goals)]
         inputs = torch.cat(parts)
         logits = torch.stack([self._trainer.logits(model, inputs) for model in torch.atleast_2d(weights)], 1)
         votes, *goal_votes = (part.cpu().numpy() for part in logits.argmax(2).split([len(part) for part in parts]))

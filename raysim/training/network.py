@@ -4,15 +4,18 @@ Shapes here and in the rest of the package: C clients in a cohort, B samples in 
 """
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
 import torch
 from torch import Tensor, nn
 
-from raysim.defenses import Layout
+from raysim.defenses import Entry, Layout
+from raysim.training.ledger import Ledger
 from raysim.training.weights import unflatten
+
+MODULE_TEST_ROWS = 128
 
 
 @dataclass(frozen=True)
@@ -30,8 +33,10 @@ Forward = Callable[[Tensor, Draw | None], Tensor]
 
 class Network(Protocol):
     layout: Layout
+    matrices: tuple[Entry, ...]  # the weights for which a ledger can stand
+    copies_in_testing: int  # on a CPU, the copies of one model that share its test images as a cohort
 
-    def bind(self, weights: Tensor, sink: Tensor | None = None) -> Forward:
+    def bind(self, weights: Tensor, sink: Tensor | None = None, ledgers: Mapping[str, Ledger] = {}) -> Forward:
         """The model with `weights`, [C, flat model]. Its backward pass adds the gradients to `sink`."""
 
     def rows_per_pass(self, clients: int, training: bool) -> int | None:
@@ -40,6 +45,9 @@ class Network(Protocol):
 
 class ModuleNetwork:
     """Runs the module itself, so one client at a time."""
+
+    matrices: tuple[Entry, ...] = ()
+    copies_in_testing = 1
 
     def __init__(self, module: nn.Module, layout: Layout, device: torch.device) -> None:
         self.layout = layout
@@ -50,7 +58,7 @@ class ModuleNetwork:
                 layer.register_forward_pre_hook(self._spare_a_lone_value)
         self._initial_buffers = {name: buffer.clone() for name, buffer in self._module.named_buffers()}
 
-    def bind(self, weights: Tensor, sink: Tensor | None = None) -> Forward:
+    def bind(self, weights: Tensor, sink: Tensor | None = None, ledgers: Mapping[str, Ledger] = {}) -> Forward:
         module = self._module
         tensors = dict(module.named_parameters()) | dict(module.named_buffers())
         # Counters are no part of the flat model, and must not carry over from another client.
@@ -83,7 +91,7 @@ class ModuleNetwork:
         return forward
 
     def rows_per_pass(self, clients: int, training: bool) -> int | None:
-        return None
+        return None if training else MODULE_TEST_ROWS
 
     def _spare_a_lone_value(self, layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
         """A last batch of one image can leave a channel one value, which BatchNorm refuses to train on."""

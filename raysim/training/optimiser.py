@@ -71,15 +71,15 @@ class CohortOptimiser:
         self._weights = weights[:, : len(start)]
         adam = settings.optimiser == "adam"
         extras = (adam, settings.momentum, settings.weight_decay, settings.proximal, settings.clip_norm, steering)
-        self._direct = may_write_weights and not any(extras)
-        self.sink = weights if self._direct else torch.zeros_like(weights)
-        self.loss_scale = -settings.lr if self._direct else 1.0
+        self.direct = may_write_weights and not any(extras)
+        self.sink = weights if self.direct else torch.zeros_like(weights)
+        self.loss_scale = -settings.lr if self.direct else 1.0
         self._moments = [torch.zeros_like(self._weights) for _ in range(2 if adam else settings.momentum > 0)]
         self._steps = 0  # the same for all who are still active
 
     def step(self, active: int) -> None:
         """Move the first `active` clients."""
-        if self._direct:
+        if self.direct:
             return
         settings = self._settings
         weights, gradients = self._weights[:active], self.sink[:active, : len(self._start)]

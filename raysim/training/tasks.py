@@ -60,12 +60,14 @@ class Trained:
 
 @dataclass(frozen=True)
 class Test:
-    span: slice
+    spans: tuple[slice, ...]
     goals: tuple[Goal, ...]
 
 
 @dataclass(frozen=True)
 class Tested:
+    """One span of the test set."""
+
     votes: NDArray[np.int64]  # [images, models]; one model, unless the defense trains an ensemble
     loss_sum: float
     goal_votes: list[NDArray[np.int64]]

@@ -10,6 +10,7 @@ from torch.nn.functional import cross_entropy
 from raysim.attacks import Samples, TrainingStep
 from raysim.training.augmentation import augment
 from raysim.training.batches import plan_batches
+from raysim.training.ledger import open_ledgers
 from raysim.training.network import Draw, ModuleNetwork, Network
 from raysim.training.optimiser import CohortOptimiser, Training
 
@@ -40,14 +41,13 @@ class Trainer:
         # With the largest shards first, the clients that still have steps left are always the leading rows.
         order = sorted(range(len(shards)), key=lambda client: -len(shards[client].labels))
         shards, rngs = [shards[client] for client in order], [rngs[client] for client in order]
-        weights = torch.stack([start] * len(shards))
+        updates = start.new_empty(len(shards), len(start))
         still = torch.cat([poisoned[client] for client in order]) if poisoned else None
-        losses = self._descend(weights, start, shards, rngs, settings, steering, still)
-        weights -= start
+        losses = self._descend(updates, start, shards, rngs, settings, steering, still)
         if order == sorted(order):
-            return weights, losses
+            return updates, losses
         place = torch.tensor(order).argsort()
-        return weights[place], losses[place]
+        return updates[place], losses[place]
 
     def _descend(
         self,
@@ -59,6 +59,7 @@ class Trainer:
         steering: Sequence[TrainingStep],
         still: Tensor | None,
     ) -> Tensor:
+        """Train in `weights`, [C, flat model], and leave the updates there. Gives the losses."""
         network = self._network
         images, labels = (torch.cat(parts) for parts in zip(*shards, strict=True))
         plan = plan_batches([len(shard.labels) for shard in shards], rngs, settings.epochs, settings.batch_size)
@@ -68,6 +69,10 @@ class Trainer:
         # A module's own backward pass may still need a weight after that weight's gradient is known.
         one_fused_pass = rows == batch and not isinstance(network, ModuleNetwork)
         optimiser = CohortOptimiser(settings, weights, start[: network.layout.trainable], steering, one_fused_pass)
+        ledgers = open_ledgers(network.matrices if optimiser.direct else (), start, len(shards), len(indices) * batch)
+        held = _spans_besides([entry.span for entry in network.matrices if entry.name in ledgers], len(start))
+        for span in held:
+            weights[:, span] = start[span]
 
         real = torch.arange(batch, device=self._device) < counts.unsqueeze(2)
         shares = real * (optimiser.loss_scale / counts.clamp(min=1).unsqueeze(2))
@@ -76,7 +81,7 @@ class Trainer:
         bound = 0
         for step, active in enumerate(plan.active.tolist()):
             if active != bound:
-                forward, bound = network.bind(weights[:active], optimiser.sink[:active]), active
+                forward, bound = network.bind(weights[:active], optimiser.sink[:active], ledgers), active
             narrowest, widest = plan.counts[step, :active].min(), plan.counts[step].max()
             for first in range(0, widest, rows):
                 part = (step, slice(active), slice(first, min(first + rows, widest)))
@@ -90,14 +95,21 @@ class Trainer:
                 loss.dot(shares[part].flatten()).backward()
                 losses[part] = loss.detach().view_as(chosen)
             optimiser.step(active)
+        for span in held:
+            weights[:, span].sub_(start[span])
+        for entry in network.matrices:
+            if entry.name in ledgers:
+                ledgers[entry.name].write_updates(weights[:, entry.span])
         return (losses * real).sum((0, 2)) / counts.sum(0)
 
     @torch.no_grad()
     def logits(self, weights: Tensor, images: Tensor) -> Tensor:
         """One model's outputs, in evaluation mode, for uint8 images."""
-        forward = self._network.bind(weights.unsqueeze(0))
-        parts = images.split(self._rows_per_pass(1, len(images), training=False))
-        return torch.cat([forward(self.normalise(part).unsqueeze(0), None)[0] for part in parts])
+        copies = self._network.copies_in_testing if images.is_cpu else 1
+        forward = self._network.bind(weights.expand(copies, -1))
+        shares = torch.cat([images, images[[0] * (-len(images) % copies)]]).unflatten(0, (copies, -1))
+        parts = shares.split(self._rows_per_pass(copies, shares.shape[1], training=False), 1)
+        return torch.cat([forward(self.normalise(part), None) for part in parts], 1).flatten(0, 1)[: len(images)]
 
     @torch.no_grad()
     def logits_of_many(self, models: Tensor, inputs: Tensor) -> Tensor:
@@ -118,3 +130,8 @@ class Trainer:
 
     def normalise(self, images: Tensor) -> Tensor:
         return images.float().sub_(self._pixel_mean).mul_(self._pixel_scale)
+
+
+def _spans_besides(taken: list[slice], size: int) -> list[slice]:
+    starts, stops = [0, *(span.stop for span in taken)], [*(span.start for span in taken), size]
+    return [slice(start, stop) for start, stop in zip(starts, stops, strict=True) if start < stop]

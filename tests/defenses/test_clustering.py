@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
+from sklearn.cluster import MeanShift, estimate_bandwidth
 
 from raysim.defenses.clustering import hdbscan, largest_cluster, mean_shift
 
@@ -25,6 +26,16 @@ def test_equal_points_are_one_cluster(count):
 def test_mean_shift_does_not_depend_on_scale(scale):
     points = scale * np.array([[1], [1.1], [1.2], [1.3], [1.4], [9], [9.1]])
     assert groups(mean_shift(points)) == [[0, 1, 2, 3, 4], [5, 6]]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_mean_shift_agrees_with_scikit_learn(seed):
+    rng = np.random.default_rng(seed)
+    count, features, quantile, cluster_all = rng.integers(20, 60), 1 + seed % 3, rng.uniform(0.1, 0.5), bool(seed % 2)
+    points = rng.standard_t(3, (count, features)) + 4 * rng.integers(3, size=(count, 1))
+    points = (points / np.abs(points).max()).round(9)
+    expected = MeanShift(bandwidth=estimate_bandwidth(points, quantile=quantile) + 1e-7, cluster_all=cluster_all)
+    assert mean_shift(points, quantile, cluster_all).tolist() == expected.fit_predict(points).tolist()
 
 
 def test_without_a_bandwidth_equal_points_cluster():

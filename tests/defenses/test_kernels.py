@@ -15,12 +15,20 @@ from sklearn.decomposition import PCA
 from sklearn.metrics.pairwise import cosine_similarity
 
 from raysim.defenses import kernels
-from raysim.defenses.kernels import BlockMatrix, order
+from raysim.defenses.kernels import BlockMatrix, order, spectrum
+from raysim.defenses.kernels.transposition import transposed
 
 
 @pytest.fixture(autouse=True, scope="module")
 def small_tiles():
-    with patch.multiple("raysim.defenses.kernels.matrix", CPU_TILE=512, SMALLEST_STRIP=256, NARROWEST_STRIP=64):
+    with patch.multiple(
+        "raysim.defenses.kernels.matrix",
+        CPU_TILE=512,
+        SMALLEST_STRIP=256,
+        NARROWEST_STRIP=64,
+        SMALLEST_PIECE=1,
+        MANY_BLOCKS=3,
+    ):
         yield
 
 
@@ -68,6 +76,23 @@ def test_a_mixed_matrix_serves_every_kind_of_kernel(case):
 def test_gathering_columns(case):
     matrix, values = case
     assert_array_equal(matrix.gather(torch.arange(2, matrix.width, 7)).dense(), values[:, 2::7])
+
+
+@given(matrices())
+def test_bands_hold_the_rows_in_order(case):
+    matrix, values = case
+    assert_array_equal(torch.cat([band.dense() for band in matrix.bands()]), values)
+
+
+@given(st.lists(st.integers(0, 40), min_size=2, max_size=3))
+def test_a_transposed_copy_is_the_transpose_and_shares_no_memory(shape):
+    values = torch.randn(shape)
+    for given_values in (values, values.mT, values[..., 1:]):
+        expected, copy = given_values.mT.clone(), transposed(given_values)
+        assert copy.is_contiguous()
+        assert copy.equal(expected)
+        copy.zero_()
+        assert given_values.mT.equal(expected)
 
 
 def test_blocks_are_viewed_and_not_copied():
@@ -163,13 +188,16 @@ def test_entries_that_tie_share_the_last_places_among_the_largest():
     assert kernels.top_sign_agreement(matrix, torch.ones(5), 2).tolist() == [0.875, 0.5, 1]
 
 
+@pytest.mark.parametrize("longest_for_products", [0, 100])
 @given(matrices())
-def test_low_frequencies(case):
+def test_low_frequencies(longest_for_products, case):
     matrix, values = case
     side = int(np.ceil(np.sqrt(matrix.width)))
     squares = np.pad(values, ((0, 0), (0, side**2 - matrix.width))).reshape(-1, side, side)
     expected = dctn(squares, axes=(1, 2), norm="ortho")[:, np.indices((side, side)).sum(0) <= side // 2]
-    assert_allclose(side * kernels.low_frequencies(matrix), expected, atol=1e-5)
+    with patch.object(spectrum, "LONGEST_FOR_PRODUCTS", longest_for_products):
+        assert_allclose(side * kernels.low_frequencies(matrix), expected, atol=1e-5)
+        assert kernels.low_frequencies(matrix_of([[3e38] * side**2]))[0, 0] == pytest.approx(3e38, rel=1e-5)
 
 
 def test_clipped_mean():
@@ -193,6 +221,15 @@ def test_principal_components(case):
     points = kernels.principal_components(kernels.gram(matrix), 2).numpy()
     expected = PCA(2, svd_solver="full").fit_transform(values)
     assert_allclose(points, expected * np.sign((expected * points).sum(0)), atol=1e-7)
+
+
+@pytest.mark.parametrize("rows", [np.random.default_rng(0).normal(size=(250, 30)), np.eye(250), np.ones((250, 3))])
+def test_the_first_axes_of_a_large_round_hold_as_much_variance_as_any(rows):
+    points = kernels.principal_components(kernels.gram(matrix_of(rows)), 2).numpy()
+    centred = rows - rows.mean(0)
+    variances = np.linalg.svd(centred, compute_uv=False)[:2] ** 2
+    assert_allclose(points.T @ points, np.diag(variances), rtol=1e-6, atol=1e-6)
+    assert_allclose(centred @ centred.T @ points, points * variances, rtol=1e-4, atol=1e-4)
 
 
 def test_principal_components_of_many_batches_at_once():

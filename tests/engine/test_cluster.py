@@ -18,7 +18,7 @@ from ray.cluster_utils import Cluster
 
 import raysim
 from raysim import RaysimError, SettingError
-from raysim.engine import local
+from raysim.engine import local, ray_internals
 from raysim.progress import Progress
 from raysim.results.folder import RunFolder
 from tests.engine.conftest import assert_same_run
@@ -49,7 +49,7 @@ def cluster(alone):
             patch.setenv(name, value)
         patch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
         patch.setattr(ray_constants, "ENABLE_RAY_CLUSTER", False)
-        local._forget_token()
+        ray_internals.forget_token()
         head = {"num_cpus": 0, "include_dashboard": False, "temp_dir": home, "_system_config": QUICK_VERDICTS}
         nodes = Cluster(initialize_head=True, head_node_args=head)
         try:
@@ -58,7 +58,7 @@ def cluster(alone):
                 yield nodes
         finally:
             nodes.shutdown()
-            local._forget_token()
+            ray_internals.forget_token()
 
 
 def remove(cluster, node):

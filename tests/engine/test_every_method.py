@@ -11,7 +11,7 @@ from raysim.config import CATALOG
 from raysim.contribution import Contribution
 from raysim.defenses import Defense
 from raysim.engine.nodes import cluster_hardware
-from raysim.engine.placement import place
+from raysim.engine.placement import Demand, place
 from raysim.engine.pool import ClientPool
 from raysim.progress import Progress
 from raysim.results.folder import RunFolder
@@ -70,7 +70,7 @@ def test_every_attack_has_teeth_against_fedavg(tmp_path):
 @pytest.fixture(scope="module")
 def pool(shared_ray):
     config = raysim.load_config("demo", "engine={actors: 2, threads: 1}")
-    with ClientPool(place(config, cluster_hardware(), None)) as pool:
+    with ClientPool(place(config, cluster_hardware(), Demand())) as pool:
         yield pool
 
 

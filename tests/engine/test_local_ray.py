@@ -95,7 +95,8 @@ def test_ray_stays_on_loopback_and_is_gone_after_ctrl_c(tmp_path):
     hosts = {address.ip for found in sockets for address in (found.laddr, found.raddr) if address}
     assert all(ip_address(host.removeprefix("::ffff:")).is_loopback for host in hosts), hosts
     guard = (tmp_path / "guard.log").read_text()
-    assert "dashboard.py" in guard  # the process that would ask the metadata addresses
+    assert "agent.py" in guard
+    assert "dashboard.py" not in guard  # the process that would ask the metadata addresses
     assert "outside" not in guard
 
     wait_until(lambda: not any(map(alive, children)), seconds=10)

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from raysim import SettingError, load_config
-from raysim.engine.placement import Hardware, Node, place
+from raysim.engine.placement import Demand, Hardware, Node, place
 from raysim.simulation.experiment import prepare
 from raysim.simulation.memory import Footprint
 from raysim.simulation.state import RunState
@@ -13,7 +13,7 @@ SMALL, LARGE = 100_000, 50_000_000
 
 def placed(cores, gpus=0, floats=SMALL, clients=20, **engine):
     config = load_config(clients={"count": clients}, **({"engine": engine} if engine else {}))
-    return place(config, Hardware((Node(cores, gpus, memory=128e9),)), floats)
+    return place(config, Hardware((Node(cores, gpus, memory=128e9),)), Demand(floats))
 
 
 def test_auto_gives_each_client_an_actor_while_there_are_cores():
@@ -29,6 +29,21 @@ def test_large_and_unfusable_models_train_client_by_client():
 def test_auto_respects_a_given_gpu_share():
     assert placed(16, gpus=2, gpus_per_actor=0.5).actors == 4
     assert placed(16, gpus=2, gpus_per_actor=0).gpus_per_actor == 0
+
+
+@pytest.mark.parametrize(
+    ("card", "demand", "actors", "cohort"),
+    [
+        (80e9, Demand(10**7, 50e6), 4, 25),  # five waves of cohorts of up to 2²⁸ floats
+        (15e9, Demand(10**7, 50e6), 4, 7),  # 1.5 GB each, of which 0.85 are left for 120 MB a client
+        (15e9, Demand(10**7, 2e9), 2, 3),
+        (15e9, Demand(10**9, 50e6), 1, 1),
+        (4e9, Demand(None, 50e6), 2, 1),
+    ],
+)
+def test_auto_fits_actors_and_cohorts_into_their_part_of_a_card(card, demand, actors, cohort):
+    placement = place(load_config(clients={"count": 500}), Hardware((Node(16, 1, 128e9),), card_bytes=card), demand)
+    assert (placement.actors, placement.cohort) == (actors, cohort)
 
 
 @given(st.integers(1, 64), st.integers(0, 8), st.integers(1, 200), st.integers(1, 100))
@@ -59,7 +74,7 @@ nodes = st.builds(Node, st.integers(0, 32), st.integers(0, 4), st.just(128e9))
 @given(st.lists(nodes, max_size=5), st.integers(1, 200), st.sampled_from(["auto", "per-client", 7]))
 def test_actors_fit_node_by_node_on_any_cluster(others, clients, actors):
     hardware = Hardware((Node(4, 0, 128e9), *others), elastic=True)
-    placement = place(load_config(clients={"count": clients}, engine={"actors": actors}), hardware, SMALL)
+    placement = place(load_config(clients={"count": clients}, engine={"actors": actors}), hardware, Demand(SMALL))
     room = 0
     for node in hardware.nodes:
         by_cards = node.gpus * int(1 / placement.gpus_per_actor + 1e-9) if placement.gpus_per_actor else 1000

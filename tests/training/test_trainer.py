@@ -13,6 +13,7 @@ from raysim.attacks import Samples, TrainingStep
 from raysim.models import CNN, MLP, CNNLite, LeNet
 from raysim.training import fusion
 from raysim.training.dropout import keep_scales
+from raysim.training.ledger import Ledger
 from raysim.training.network import Draw, ModuleNetwork
 from raysim.training.optimiser import Training
 from raysim.training.trainer import Trainer
@@ -124,6 +125,19 @@ def test_a_module_without_a_cohort_form_trains_client_by_client(build, settings)
     assert_same_training(case.one_by_one(case.unfused(), settings), case.plain_loop(settings))
 
 
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("sizes", [(9,), (3, 12, 7, 12)])
+def test_clients_with_few_samples_train_through_ledgers(sizes, threads, monkeypatch, request):
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(threads)
+    written = []
+    write = Ledger.write_updates
+    monkeypatch.setattr(Ledger, "write_updates", lambda own, updates: written.append(write(own, updates)))
+    case, settings = Case(partial(MLP(hidden=(90, 80)).build, SHAPE, 10), sizes), Training(epochs=2, batch_size=5)
+    assert_same_training(case.together(case.fused(), settings), case.plain_loop(settings))
+    assert len(written) == 2  # the last layer is smaller than its ledger would be
+
+
 def test_a_trace_never_freezes_a_random_choice():
     case = Case(modules.skips_at_random)
     assert fusion.fuse(case.module, case.layout, SHAPE) is None
@@ -132,7 +146,7 @@ def test_a_trace_never_freezes_a_random_choice():
 @pytest.mark.parametrize("build", FUSABLE.values(), ids=FUSABLE)
 def test_evaluation_agrees_with_the_module(build):
     case = Case(build)
-    images = case.shards[1].images
+    images = case.shards[1].images  # 45, which copies of a narrow model cannot share evenly
     expected = case.module.eval()(normalised(images)).detach()
     assert_close(case.fused().logits(case.start, images), expected)
     assert_close(case.unfused().logits(case.start, images), expected)
