@@ -51,7 +51,7 @@ class Ride(Watching, UpdateStep):
 
     def craft(self, updates: Tensor, turn: Turn, state: Trail) -> Tensor:
         update = state.step if self.replays else torch.zeros_like(state.step)
-        return update + self.deviation * turn.draws("free ride") if self.deviation else update
+        return turn.draws("free ride").mul_(self.deviation).add_(update) if self.deviation else update
 
 
 class GradientAmplification(Attack):

@@ -57,7 +57,9 @@ class FollowPrediction(UpdateStep):
     def init(self, server: Server, attackers: int) -> Submissions:
         start = server.parameters
         sent, sent_for = (start.new_zeros(attackers, len(start)) for _ in range(2))
-        return Submissions(Curvature.empty(start), start.clone(), torch.zeros(attackers).bool(), sent, sent_for)
+        return Submissions(
+            Curvature.empty(start, self.window), start.clone(), torch.zeros(attackers).bool(), sent, sent_for
+        )
 
     def observe(self, coalition: Coalition, state: Submissions) -> None:
         parameters = coalition.server.parameters
@@ -68,7 +70,8 @@ class FollowPrediction(UpdateStep):
     def craft(self, updates: Tensor, turn: Turn, state: Submissions) -> Tensor:
         ranks, parameters = torch.tensor(turn.ranks), turn.server.parameters
         if (known := state.has_sent[ranks]).any():
-            predicted = state.sent[ranks[known]] + state.curvature.times(parameters - state.sent_for[ranks[known]])
-            updates[known] = predicted.lerp_(updates[known], self.strength)
+            shifts = state.curvature.since(state.sent_for, ranks[known], parameters)
+            for row, shift in zip(known.nonzero().flatten().tolist(), shifts, strict=True):
+                updates[row] = shift.add_(state.sent[turn.ranks[row]]).lerp_(updates[row], self.strength)
         state.has_sent[ranks], state.sent[ranks], state.sent_for[ranks] = True, updates, parameters
         return updates

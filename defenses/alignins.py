@@ -39,11 +39,11 @@ class AlignIns(Defense):
         self.require("sign_radius", self.sign_radius > 0, "above 0")
 
     def aggregate(self, batch: UpdateBatch, server: Server, state: None) -> Verdict:
-        updates, weights = batch.updates, server.weights[: server.layout.trainable]
+        updates, weights = batch.updates, server.parameters
         norms = kernels.norms(updates).cpu()
-        lengths = norms * float(weights.double().norm())
+        lengths = norms * kernels.length(weights)
         direction = torch.where(lengths > 0, kernels.inner_products(updates, weights).cpu() / lengths, 0)
-        majority = kernels.sign_sum(updates).sign()
+        majority = kernels.sign_sum(updates).sign_()
         signs = kernels.top_sign_agreement(updates, majority, max(portion(self.top, updates.width), 1)).cpu()
         kept = near_median(direction, self.direction_radius) & near_median(signs, self.sign_radius)
         scores = {"direction": direction, "sign_agreement": signs, "norm": norms}

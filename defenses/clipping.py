@@ -79,4 +79,4 @@ def bound_for(norms: Tensor, bound: Bound = "median") -> float:
 
 def with_noise(step: Tensor, deviation: float, rng: np.random.Generator) -> Tensor:
     """Drawn on the host, so that every device adds the same noise."""
-    return step + deviation * torch.from_numpy(rng.standard_normal(len(step), np.float32)).to(step.device)
+    return torch.from_numpy(rng.standard_normal(len(step), np.float32)).to(step.device).mul_(deviation).add_(step)

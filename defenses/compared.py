@@ -15,4 +15,4 @@ def gram_of(compared: Compared, batch: UpdateBatch, server: Server) -> Tensor:
     """The Gram matrix of the clients' trainable parameters or of their updates, on the CPU."""
     if compared == "updates":
         return kernels.distance_gram(batch.updates).cpu()
-    return kernels.shifted_gram(batch.updates, server.weights[: server.layout.trainable]).cpu()
+    return kernels.shifted_gram(batch.updates, server.parameters).cpu()

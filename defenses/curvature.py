@@ -1,6 +1,7 @@
 """An L-BFGS estimate of how the aggregate update changes as the model moves."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Self
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor
 
 from raysim.defenses import kernels
 from raysim.defenses.kernels import BlockMatrix
+from raysim.defenses.kernels.vectors import empty
 
 
 @dataclass
@@ -17,16 +19,27 @@ class Curvature:
     last: Tensor  # the last model and its aggregate, [2, d]; no rows at first
 
     @classmethod
-    def empty(cls, parameters: Tensor) -> Self:
-        return cls(*(parameters.new_empty(0, len(parameters)) for _ in range(3)))
+    def empty(cls, parameters: Tensor, window: int) -> Self:
+        """With room reserved, as in a `History`."""
+        width = len(parameters)
+        return cls(*(parameters.new_empty(rows, width).resize_(0, width) for rows in (window, window, 2)))
 
     def observe(self, parameters: Tensor, aggregate: Tensor, window: int) -> None:
-        now = torch.stack([parameters, aggregate])
-        if len(self.last) and (difference := now - self.last)[0].any():
-            oldest = max(len(self.moves) + 1 - window, 0)
-            self.moves = torch.cat([self.moves[oldest:], difference[:1]])
-            self.changes = torch.cat([self.changes[oldest:], difference[1:]])
-        self.last = now
+        if len(self.last) and not torch.equal(parameters, self.last[0]):
+            for pairs, now, before in zip((self.moves, self.changes), (parameters, aggregate), self.last, strict=True):
+                if len(pairs) < window:
+                    pairs.resize_(len(pairs) + 1, len(now))
+                else:
+                    for older, newer in pairwise(pairs):
+                        older.copy_(newer)
+                torch.sub(now, before, out=pairs[-1])
+        torch.stack([parameters, aggregate], out=self.last.resize_(2, len(parameters)))
+
+    def since(self, models: Tensor, rows: Tensor, parameters: Tensor) -> Tensor:
+        """How an update of each of `models[rows]` would differ, now that the model is `parameters`."""
+        moves = empty(len(rows), len(parameters), device=parameters.device)
+        torch.index_select(models, 0, rows.to(models.device), out=moves)
+        return self.times(torch.sub(parameters, moves, out=moves))
 
     def times(self, vectors: Tensor) -> Tensor:
         """B·v for each row of [k, d], by the compact form. Zero without pairs, or where it is not finite."""
@@ -45,5 +58,7 @@ class Curvature:
         # Least squares, since pairs that lie on one line make the system singular.
         solution = torch.linalg.lstsq(system, torch.cat([sigma * gram[s, v], gram[y, v]]), driver="gelsd").solution
         along_moves, along_changes = (sigma * solution[s]).T.to(vectors), solution[y].T.to(vectors)
-        product = float(sigma) * vectors - along_moves @ self.moves - along_changes @ self.changes
-        return torch.where(product.isfinite().all(1, keepdim=True), product, 0)
+        product = torch.mul(vectors, float(sigma), out=empty(*vectors.shape, device=vectors.device))
+        product.addmm_(along_moves, self.moves, alpha=-1).addmm_(along_changes, self.changes, alpha=-1)
+        product[~kernels.finite_rows(BlockMatrix.of([product]))] = 0
+        return product

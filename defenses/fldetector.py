@@ -68,7 +68,7 @@ class FLDetector(Nesting):
             updates=History.empty(server, len(parameters)),
             models=parameters.new_empty(0, len(parameters)),
             model_of=torch.full((server.population,), -1),
-            curvature=Curvature.empty(parameters),
+            curvature=Curvature.empty(parameters, self.window),
             errors=torch.full((server.population, self.window), torch.nan, dtype=torch.float64),
             fired=torch.tensor(False),
             rule=super().init(server),
@@ -97,7 +97,7 @@ class FLDetector(Nesting):
         clients, parameters = batch.clients, server.parameters
         slots, new = state.updates.admit(clients)
         used, shift_of = state.model_of[clients].clamp(min=0).unique(return_inverse=True)
-        shifts = state.curvature.times(parameters - (state.models[used] if len(state.models) else parameters[None]))
+        shifts = state.curvature.since(state.models if len(state.models) else parameters[None], used, parameters)
         errors = kernels.prediction_errors(batch.updates, state.updates.rows, slots, shifts, shift_of).cpu()[~new]
         if len(state.curvature.moves) and errors.any():
             relative = (errors / errors.mean()).unsqueeze(1)

@@ -37,7 +37,7 @@ class FLTrust(Defense):
         train = server.workers(train_on_root, server.weights)
         [own] = train([(self.root, server.local_steps, server.seed, server.round)])
         own = own[: server.layout.trainable]
-        norms, length = kernels.norms(batch.updates).cpu(), own.double().norm()
+        norms, length = kernels.norms(batch.updates).cpu(), kernels.length(own)
         cosines = kernels.inner_products(batch.updates, own).cpu() / (norms * length)
         trust = cosines.nan_to_num(0, 0, 0).clamp(min=0)
         if not trust.any():

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from raysim.defenses.kernels.vectors import empty
 from raysim.defenses.layout import Entry, Layout
 from raysim.defenses.modules import entries_of, last_layer_run, layer_of, span_of, trained_tensors
 from raysim.defenses.settings import SettingError
@@ -81,7 +82,7 @@ class Form:
 
     def flatten(self, models: Sequence[Named], origin: Named | None = None) -> Tensor:
         """[models, flat model], less `origin`. Doubles are subtracted before they are rounded."""
-        rows = torch.empty(len(models), self.layout.size, dtype=torch.float32, device=self.device)
+        rows = empty(len(models), self.layout.size, device=self.device)
         for name, place in self.places.items():
             start = None if origin is None else _widened(origin[name].to(self.device))
             for row, model in zip(rows, models, strict=True):

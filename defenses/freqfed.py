@@ -36,5 +36,5 @@ class FreqFed(Filter):
         if self.compare == "updates":
             return majority_by_angle(kernels.distance_gram(spectra))
         # The transform is linear, and the updates would lose digits if the model were added first.
-        model = BlockMatrix.of([server.weights[None, : server.layout.trainable]])
+        model = BlockMatrix.of([server.parameters[None]])
         return majority_by_angle(kernels.shifted_gram(spectra, kernels.low_frequencies(model)[0]))

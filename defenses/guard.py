@@ -10,6 +10,7 @@ from raysim.defenses import kernels
 from raysim.defenses.base import Defense, Server, Verdict
 from raysim.defenses.batch import UpdateBatch
 from raysim.defenses.fedavg import FedAvg
+from raysim.defenses.kernels.vectors import sum_is_finite
 
 
 def defend(defense: Defense, batch: UpdateBatch, server: Server, state: Any) -> tuple[Verdict, Tensor]:
@@ -23,7 +24,7 @@ def defend(defense: Defense, batch: UpdateBatch, server: Server, state: Any) -> 
         # A finite mean proves every update finite, which saves one of two passes over the batch.
         # A subclass may aggregate otherwise, and so must never see an update that is not finite.
         verdict = defense.aggregate(batch, server, state)
-        if verdict.update is not None and (server.weights + verdict.update).isfinite().all():
+        if verdict.update is not None and sum_is_finite(server.weights, verdict.update):
             return verdict, verdict.accepted
     valid = kernels.finite_rows(batch.updates)
     for span in variances:
@@ -40,4 +41,4 @@ def defend(defense: Defense, batch: UpdateBatch, server: Server, state: Any) -> 
     for span in variances:
         # Rounding could take a dead channel's variance below zero, and so void every later update.
         update[span].clamp_(min=-server.weights[span])
-    return replace(verdict, update=update if (server.weights + update).isfinite().all() else None), valid
+    return replace(verdict, update=update if sum_is_finite(server.weights, update) else None), valid

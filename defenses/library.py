@@ -14,6 +14,7 @@ from raysim.defenses.batch import UpdateBatch
 from raysim.defenses.form import Form, Named, as_tensor, in_kind, named
 from raysim.defenses.guard import defend
 from raysim.defenses.kernels import BlockMatrix
+from raysim.defenses.kernels.vectors import is_finite
 from raysim.defenses.layout import Layout
 from raysim.defenses.standalone import defense_named, reads_weights, require_standalone
 from raysim.defenses.state_tree import tensors_in
@@ -215,7 +216,9 @@ class Aggregator:
 
     def _server(self, form: Form, origin: Named | None, capacity: int) -> Server:
         return Server(
-            weights=form.flatten([origin])[0] if origin else torch.zeros(form.layout.size, device=form.device),
+            weights=form.flatten([origin])[0]
+            if origin
+            else torch.zeros(1, device=form.device).expand(form.layout.size),
             layout=form.layout,
             population=capacity,
             per_round=self.per_round or capacity,
@@ -290,7 +293,7 @@ def _distinct(clients: Iterable[Hashable]) -> list[Any]:
 
 
 def _finite(model: Named, form: Form) -> bool:
-    return all(model[name].isfinite().all() for name in form.places)
+    return all(is_finite(model[name]) for name in form.places)
 
 
 def _copied(tensors: Mapping[str, Tensor]) -> Named:

@@ -43,7 +43,7 @@ class RLR(Nesting):
         verdict = self.rule.aggregate(batch, server, state)
         if verdict.update is None:
             return verdict
-        step = sign_vote(self.rate * verdict.update, batch.select(verdict.accepted), self._threshold(len(batch)))
+        step = sign_vote(verdict.update, batch.select(verdict.accepted), self._threshold(len(batch)), self.rate)
         return replace(verdict, update=step)
 
     def _threshold(self, updates: int) -> int:

@@ -114,10 +114,9 @@ class StarFL(Nesting):
     def _step(self, verdict: Verdict, batch: UpdateBatch) -> Tensor | None:
         if verdict.update is None:
             return None
-        step = self.rate * verdict.update
         if not self.vote:
-            return step
-        return sign_vote(step, batch.select(verdict.accepted), self._threshold(len(batch)))
+            return self.rate * verdict.update
+        return sign_vote(verdict.update, batch.select(verdict.accepted), self._threshold(len(batch)), self.rate)
 
     def _threshold(self, updates: int) -> int:
         return round(sqrt(updates)) if self.threshold == "auto" else self.threshold

@@ -1,6 +1,5 @@
 """The sign vote on each coordinate that RLR and STAR-FL share."""
 
-import torch
 from torch import Tensor
 
 from raysim.defenses import kernels
@@ -9,11 +8,12 @@ from raysim.defenses.batch import UpdateBatch
 from raysim.defenses.settings import SettingError
 
 
-def sign_vote(step: Tensor, voters: UpdateBatch, threshold: int) -> Tensor | None:
-    """The step, reversed wherever the sum of the voters' signs is below `threshold` in size."""
+def sign_vote(step: Tensor, voters: UpdateBatch, threshold: int, rate: float) -> Tensor | None:
+    """`rate` times the step, reversed wherever the sum of the voters' signs is below `threshold` in size."""
     if len(voters) < threshold:
         return None  # too few to carry any vote: every coordinate would be reversed
-    return torch.where(kernels.sign_sum(voters.updates).abs() >= threshold, step, -step)
+    carried = kernels.sign_sum(voters.updates).abs_().ge_(threshold)
+    return carried.mul_(2).sub_(1).mul_(step).mul_(rate)
 
 
 def require_votes(name: str, threshold: int, server: Server) -> None:

@@ -18,7 +18,15 @@ from raysim.defenses.kernels.order import manhattan_sums, mean_around_median, me
 from raysim.defenses.kernels.prediction import prediction_errors
 from raysim.defenses.kernels.signs import sign_shares, sign_sum, top_sign_agreement
 from raysim.defenses.kernels.spectrum import low_frequencies
-from raysim.defenses.kernels.sums import clip_factors, clipped_mean, finite_rows, inner_products, norms, weighted_sum
+from raysim.defenses.kernels.sums import (
+    clip_factors,
+    clipped_mean,
+    finite_rows,
+    inner_products,
+    length,
+    norms,
+    weighted_sum,
+)
 
 __all__ = [
     "BlockMatrix",
@@ -29,6 +37,7 @@ __all__ = [
     "finite_rows",
     "gram",
     "inner_products",
+    "length",
     "low_frequencies",
     "manhattan_sums",
     "mean_around_median",

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from raysim.defenses.kernels.matrix import BlockMatrix
 from raysim.defenses.kernels.products import matmul, untrusted
-from raysim.defenses.kernels.sums import inner_products
+from raysim.defenses.kernels.sums import inner_products, length
 from raysim.defenses.kernels.threads import one_blas_thread
 
 FEWEST_FOR_FLOAT32 = 2**23  # elements; a smaller batch takes no time either way
@@ -49,7 +49,7 @@ def shifted_gram(matrix: BlockMatrix, offset: Tensor) -> Tensor:
     The distances in it are as exact as those of `distance_gram`.
     """
     products = inner_products(matrix, offset)
-    return distance_gram(matrix) + (products[:, None] + products) + offset.to(products).square().sum()
+    return distance_gram(matrix) + (products[:, None] + products) + length(offset) ** 2
 
 
 def squared_distances(gram: Tensor) -> Tensor:

@@ -15,6 +15,7 @@ from torch import Tensor
 from raysim.defenses.kernels.card import allowed_bytes
 from raysim.defenses.kernels.products import matmul
 from raysim.defenses.kernels.threads import side_by_side
+from raysim.defenses.kernels.vectors import empty
 
 R = TypeVar("R")
 
@@ -22,6 +23,7 @@ R = TypeVar("R")
 CPU_TILE = 2**20
 GPU_TILE = 2**25
 MANY_BLOCKS = 32
+BAND_GROUPS = 6
 # A CPU's threads take strips of columns. Their number affects rounding, and so does not follow from the cores.
 MOST_STRIPS, SMALLEST_STRIP, NARROWEST_STRIP = 16, 2**20, 2**12
 SMALLEST_PIECE = 2**16  # of a block within a strip; with less, the threads mostly wait for Python
@@ -136,7 +138,7 @@ class BlockMatrix:
 
     def dense(self) -> Tensor:
         """A copy as one tensor."""
-        whole = torch.empty(len(self), self.width, device=self.device)
+        whole = empty(len(self), self.width, device=self.device)
         self.visit(lambda rows, columns, piece: whole[:, columns].index_copy_(0, rows, piece))
         return whole
 
@@ -155,9 +157,12 @@ class BlockMatrix:
                 bands[band].append(replace(part, rows=part.rows - band * height))
         return [replace(self, blocks=tuple(blocks)) for blocks in bands]
 
-    def by_band(self, work: Callable[[Tensor], R]) -> Iterator[R]:
-        """What `work` gives for a copy of each band. It runs in several threads."""
-        return side_by_side(lambda band: work(band.dense()), self.bands(), self.device)
+    def by_band(self, work: Callable[[Self], R]) -> Iterator[R]:
+        """What `work` gives for each band. It runs in several threads, but never on much of the matrix at once."""
+        bands = self.bands()
+        step = max(len(bands) // BAND_GROUPS, 2)
+        for first in range(0, len(bands), step):
+            yield from side_by_side(work, bands[first : first + step], self.device)
 
     def spans(self, height: int, within: slice = slice(None), narrowest: int = 256) -> list[slice]:
         """Column ranges that cut `height` rows into tiles."""

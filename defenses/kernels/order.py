@@ -3,14 +3,15 @@
 from collections import deque
 from collections.abc import Callable
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from raysim.defenses.kernels.matrix import BlockMatrix
+from raysim.defenses.kernels.products import matmul
+from raysim.defenses.kernels.sorting import sorted_columns, sorted_with_places
 from raysim.defenses.kernels.transposition import transposed
+from raysim.defenses.kernels.vectors import empty
 
-SPARE_BITS = 2**29 - 1  # the low bits of a float64, which are 0 if it came from a float32
 CACHED = 2**15  # values whose float64 temporaries fit a core's cache
 NARROWEST = 2048  # columns of a tile, for each of which every block is read
 Window = Callable[[Tensor], Tensor]  # from sorted values [columns, n] to those to average, [columns, k]
@@ -40,30 +41,16 @@ def mean_around_median(matrix: BlockMatrix, count: int) -> Tensor:
 
 
 def window_mean(matrix: BlockMatrix, window: Window) -> Tensor:
-    kernel = window_mean_numpy if matrix.device.type == "cpu" else window_mean_torch
-    return kernel(matrix, window)
-
-
-def window_mean_torch(matrix: BlockMatrix, window: Window) -> Tensor:
-    means = torch.empty(matrix.width, device=matrix.device)
-    for columns in matrix.spans(len(matrix)):
-        ranked = transposed(matrix.tile(columns)).sort().values
-        means[columns] = window(ranked).mean(1, dtype=torch.float64)
-    return means
-
-
-def window_mean_numpy(matrix: BlockMatrix, window: Window) -> Tensor:
-    """On a CPU NumPy's sort is vectorised and torch's is not."""
-    means = np.empty(matrix.width, np.float32)
+    means = empty(matrix.width, device=matrix.device)
 
     def reduce(columns: slice) -> None:
-        tile = transposed(matrix.tile(columns))
-        tile.numpy().sort()
-        values = window(tile).numpy()
-        means[columns] = values @ np.full(values.shape[1], 1 / values.shape[1], np.float32)  # a sum could overflow
+        values = window(sorted_columns(matrix.tile(columns)))
+        matmul(
+            values, values.new_full(values.shape[1:], 1 / values.shape[1]), out=means[columns]
+        )  # a sum could overflow
 
     deque(matrix.by_tile(reduce, NARROWEST), maxlen=0)
-    return torch.from_numpy(means)
+    return means
 
 
 def manhattan_sums(matrix: BlockMatrix) -> Tensor:
@@ -77,22 +64,10 @@ def manhattan_sums(matrix: BlockMatrix) -> Tensor:
         return sum(map(of_columns, transposed(matrix.tile(columns)).split(step)), sums)
 
     def of_columns(values: Tensor) -> Tensor:
-        ranked, rows = _sorted_with_places(values)
+        ranked, rows = sorted_with_places(values)
         below = ranked.cumsum(1)
         distances = ranked.mul_(balance).add_(below[:, -1:]).sub_(below, alpha=2)
         return below.scatter_(1, rows, distances).sum(0)
 
     sums = torch.zeros(count, dtype=torch.float64, device=matrix.device)
     return sum(matrix.by_tile(of_tile), sums)[matrix.stacking_order().argsort()]
-
-
-def _sorted_with_places(values: Tensor) -> tuple[Tensor, Tensor]:
-    """`values.double().sort()` for float32 rows. A CPU is faster if each value carries its place along."""
-    if not values.is_cpu:
-        return values.double().sort()
-    tagged = values.double()
-    bits = tagged.view(torch.int64).bitwise_or_(torch.arange(values.shape[1]))
-    tagged.numpy().sort()
-    places = bits & SPARE_BITS
-    bits ^= places
-    return tagged, places

@@ -5,11 +5,12 @@ from torch import Tensor
 
 from raysim.defenses.kernels.matrix import BlockMatrix
 from raysim.defenses.kernels.products import row_dots
+from raysim.defenses.kernels.vectors import empty
 
 
 def sign_sum(matrix: BlockMatrix) -> Tensor:
     """`Σ_i sign(row_i)`, shape [d]."""
-    total = torch.zeros(matrix.width, device=matrix.device)
+    total = empty(matrix.width, device=matrix.device).zero_()
     matrix.visit(lambda _, columns, piece: total[columns].addmv_(piece.sign().T, piece.new_ones(len(piece))))
     return total
 
@@ -30,7 +31,7 @@ def top_sign_agreement(matrix: BlockMatrix, signs: Tensor, count: int) -> Tensor
 
     Entries that tie for the last places share them.
     """
-    cutoffs = torch.cat(list(matrix.by_band(lambda band: _ranked_at(band.abs_(), matrix.width - count))))
+    cutoffs = torch.cat(list(matrix.by_band(lambda band: _ranked_at(band.dense().abs_(), matrix.width - count))))
 
     def counts(rows: Tensor, columns: slice, piece: Tensor) -> Tensor:
         sizes, cutoff, agree = piece.abs(), cutoffs[rows, None], piece.sign().eq_(signs[columns])

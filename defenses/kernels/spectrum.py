@@ -1,16 +1,18 @@
 """The discrete cosine transform of each row."""
 
 from collections.abc import Callable
-from math import isqrt, sqrt
+from math import ceil, isqrt, sqrt
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import pad
 
 from raysim.defenses.kernels.matrix import BlockMatrix
 from raysim.defenses.kernels.products import matmul
 from raysim.defenses.kernels.transposition import transposed
+from raysim.defenses.kernels.vectors import empty
 
 LONGEST_FOR_PRODUCTS = 1500  # a side; on a CPU the FFT is faster beyond it
 LINES_AT_ONCE = 64
@@ -22,20 +24,28 @@ def low_frequencies(matrix: BlockMatrix) -> Tensor:
     The shape is about [n, d/8]. The orthonormal coefficients are divided by s, so that none can overflow.
     """
     side = isqrt(matrix.width - 1) + 1
-    frequencies = np.arange(side // 2 + 1)
-    down, across = np.nonzero(frequencies[:, None] + frequencies <= side // 2)
-    kept = torch.from_numpy(across * len(frequencies) + down).to(matrix.device)
+    kept = torch.from_numpy(_places_kept(side // 2 + 1)).to(matrix.device)
     by_fft = matrix.device.type == "cpu" and side > LONGEST_FOR_PRODUCTS
     transform = _by_fft if by_fft else _by_product(side, matrix.device)
 
-    def of_band(band: Tensor) -> Tensor:
-        squares = pad(band, (0, side**2 - matrix.width)).view(-1, side, side)
-        return transform(transposed(transform(squares))).flatten(1).index_select(1, kept)
+    def of_band(band: BlockMatrix) -> Tensor:
+        halves = empty(len(band), side // 2 + 1, side, device=band.device).zero_()
+        lines_at_once = band.spans(len(band))[0].stop // side + 1
+        for first in range(0, ceil(band.width / side), lines_at_once):
+            values = band.columns(slice(first * side, (first + lines_at_once) * side)).dense()
+            lines = pad(values, (0, -values.shape[1] % side)).view(len(band), -1, side)
+            halves[:, :, first : first + lines.shape[1]] = transposed(transform(lines))
+        return transform(halves).flatten(1).index_select(1, kept)
 
-    coefficients, filled = torch.empty(len(matrix), len(kept), device=matrix.device), 0
+    coefficients, filled = empty(len(matrix), len(kept), device=matrix.device), 0
     for part in matrix.by_band(of_band):
         coefficients[filled : (filled := filled + len(part))] = part
     return coefficients
+
+
+def _places_kept(count: int) -> NDArray[np.int32]:
+    """In a square of `count` frequencies that lies transposed."""
+    return np.concatenate([down + count * np.arange(count - down, dtype=np.int32) for down in range(count)])
 
 
 def _by_product(side: int, device: torch.device) -> Callable[[Tensor], Tensor]:

@@ -5,12 +5,13 @@ from torch import Tensor
 
 from raysim.defenses.kernels.matrix import BlockMatrix
 from raysim.defenses.kernels.products import row_dots
+from raysim.defenses.kernels.vectors import empty
 
 
 def weighted_sum(matrix: BlockMatrix, weights: Tensor) -> Tensor:
     """`Σ_i weights[i] · row_i`, shape [d]."""
     weights = weights.to(matrix.device, torch.float32)
-    total = torch.zeros(matrix.width, device=matrix.device)
+    total = empty(matrix.width, device=matrix.device).zero_()
     matrix.visit(lambda rows, columns, piece: total[columns].addmv_(piece.T, weights[rows]))
     return total
 
@@ -31,19 +32,30 @@ def finite_rows(matrix: BlockMatrix) -> Tensor:
 
 def norms(matrix: BlockMatrix, centre: Tensor | None = None) -> Tensor:
     """`‖row_i‖`, or `‖row_i − centre‖`, shape [n]. In float64, where no float32 input can overflow."""
-    centre = None if centre is None else centre.to(matrix.device, torch.float64)
+    centre = None if centre is None else centre.to(matrix.device)
 
     def squares(rows: Tensor, columns: slice, piece: Tensor) -> Tensor:
-        offsets = piece.double() if centre is None else piece.to(torch.float64, copy=True).sub_(centre[columns])
+        offsets = (
+            piece.double() if centre is None else piece.to(torch.float64, copy=True).sub_(centre[columns].double())
+        )
         return row_dots(offsets, offsets)[:, None]
 
     return matrix.sum_by_row(squares, 1)[:, 0].sqrt()
 
 
+def length(vector: Tensor) -> float:
+    """One vector's norm, likewise."""
+    return float(norms(BlockMatrix.of([vector[None]])))
+
+
 def inner_products(matrix: BlockMatrix, vector: Tensor) -> Tensor:
     """`⟨row_i, vector⟩`, shape [n], in float64."""
-    vector = vector.to(matrix.device, torch.float64)
-    return matrix.sum_by_row(lambda _, columns, piece: row_dots(piece.double(), vector[columns])[:, None], 1)[:, 0]
+    vector = vector.to(matrix.device)
+
+    def products(rows: Tensor, columns: slice, piece: Tensor) -> Tensor:
+        return row_dots(piece.double(), vector[columns].double())[:, None]
+
+    return matrix.sum_by_row(products, 1)[:, 0]
 
 
 def clip_factors(norms: Tensor, bound: float) -> Tensor:

@@ -3,15 +3,12 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from raysim.defenses import Server, UpdateBatch, Verdict
+from raysim.defenses.clustering import Floats
 from raysim.defenses.settings import Component
-
-Floats = NDArray[np.float64]
 
 
 @dataclass(frozen=True)

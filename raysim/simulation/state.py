@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from raysim.defenses import Server
+from raysim.defenses.kernels.vectors import empty, is_finite
 from raysim.defenses.settings import SettingError, section
 from raysim.results.snapshot import snapshot_bytes
 from raysim.server_optimisers import ServerOptimiser
@@ -41,8 +42,9 @@ class Federation:
         """Apply the defense's aggregate to the weights that went out, unless that would overflow them."""
         trainable = server.layout.trainable
         step, state = optimiser.step(aggregate[:trainable], self.optimiser)
-        weights = server.weights + torch.cat([step, aggregate[trainable:]])
-        if weights.isfinite().all():
+        weights = empty(len(aggregate), device=aggregate.device)
+        torch.cat([step, aggregate[trainable:]], out=weights).add_(server.weights)
+        if is_finite(weights):
             self.weights, self.optimiser = weights, state
 
 

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from raysim.attacks import Samples, TrainingStep
+from raysim.defenses.kernels.vectors import empty
 from raysim.training.augmentation import augment
 from raysim.training.batches import plan_batches
 from raysim.training.ledger import open_ledgers
@@ -41,7 +42,7 @@ class Trainer:
         # With the largest shards first, the clients that still have steps left are always the leading rows.
         order = sorted(range(len(shards)), key=lambda client: -len(shards[client].labels))
         shards, rngs = [shards[client] for client in order], [rngs[client] for client in order]
-        updates = start.new_empty(len(shards), len(start))
+        updates = empty(len(shards), len(start), device=start.device)
         still = torch.cat([poisoned[client] for client in order]) if poisoned else None
         losses = self._descend(updates, start, shards, rngs, settings, steering, still)
         if order == sorted(order):

@@ -21,7 +21,7 @@ def dense_bfgs(moves, changes):
 
 
 def curvature_of(models, aggregates, window):
-    curvature = Curvature.empty(torch.zeros(models.shape[1]))
+    curvature = Curvature.empty(torch.zeros(models.shape[1]), window)
     for model, aggregate in zip(models, aggregates, strict=True):
         curvature.observe(torch.tensor(model).float(), torch.tensor(aggregate).float(), window)
     return curvature

@@ -15,7 +15,7 @@ from sklearn.decomposition import PCA
 from sklearn.metrics.pairwise import cosine_similarity
 
 from raysim.defenses import kernels
-from raysim.defenses.kernels import BlockMatrix, order, spectrum
+from raysim.defenses.kernels import BlockMatrix, sorting, spectrum, vectors
 from raysim.defenses.kernels.transposition import transposed
 
 
@@ -120,14 +120,19 @@ def test_median(case):
     assert_allclose(kernels.median(matrix), np.median(values, axis=0), atol=1e-6)
 
 
-@pytest.mark.parametrize("kernel", [order.window_mean_numpy, order.window_mean_torch])
 @given(matrices())
-def test_a_central_window_gives_the_trimmed_mean(kernel, case):
+def test_a_central_window_gives_the_trimmed_mean(case):
     matrix, values = case
     cut = len(values) // 4
-    assert_allclose(
-        kernel(matrix, lambda ranked: ranked[:, cut : len(values) - cut]), trim_mean(values, 0.25), atol=1e-6
-    )
+    assert_allclose(kernels.rank_mean(matrix, cut, len(values) - cut), trim_mean(values, 0.25), atol=1e-6)
+
+
+@pytest.mark.parametrize("count", range(1, sorting.MOST_FOR_A_NETWORK + 3))
+def test_columns_of_every_height_are_sorted_in_a_copy(count):
+    values = np.random.default_rng(count).normal(size=(count, 5000)).round(1).astype(np.float32)
+    tile = torch.tensor(values)
+    assert_array_equal(sorting.sorted_columns(tile), np.sort(values, 0).T)
+    assert_array_equal(tile, values)
 
 
 @given(matrices())
@@ -147,6 +152,7 @@ def test_norms_inner_products_and_distances(scale, case):
     values = matrix.dense().double().numpy()
     vector = torch.linspace(-1, 2, matrix.width)
     assert_allclose(kernels.norms(matrix), np.linalg.norm(values, axis=1), rtol=1e-12)
+    assert kernels.length(matrix.dense()[0]) == pytest.approx(np.linalg.norm(values[0]), rel=1e-12, abs=0)
     assert_allclose(kernels.norms(matrix, vector), np.linalg.norm(values - vector.numpy(), axis=1), rtol=1e-12)
     assert_allclose(kernels.inner_products(matrix, vector), values @ vector.double().numpy(), rtol=1e-9)
     assert_allclose(kernels.squared_distances(kernels.gram(matrix)), cdist(values, values, "sqeuclidean"), rtol=1e-9)
@@ -267,6 +273,18 @@ def test_ema_prediction(scale, case):
 def test_finite_rows_tells_overflow_from_infinity():
     rows = [[1, 2, 3], [3e38, 3e38, 3e38], [0, np.nan, 0], [np.inf, -np.inf, 0], [0, 0, -np.inf]]
     assert kernels.finite_rows(matrix_of(rows)).tolist() == [True, True, False, False, False]
+
+
+@given(st.lists(st.tuples(st.floats(width=32), st.floats(width=32)), max_size=4))
+def test_finiteness_without_temporaries(pairs):
+    left, right = torch.tensor(pairs).view(-1, 2).T
+    assert vectors.is_finite(left) == left.isfinite().all()
+    assert vectors.sum_is_finite(left, right) == (left + right).isfinite().all()
+
+
+def test_a_large_tensor_is_aligned_as_torchs_own():
+    tensor = vectors.empty(3, vectors.LEAST_FOR_HUGE_PAGES, device=torch.device("cpu"))
+    assert (tensor.shape, tensor.dtype, tensor.data_ptr() % 64) == ((3, 2**22), torch.float32, 0)
 
 
 def test_the_largest_floats_overflow_nothing():
