@@ -1,4 +1,4 @@
-"""Rules and attacks on 200 × 1.2 M updates, beside ByzFL's and Flower's, and beside a plain sum."""
+"""Rules and attacks on large batches, beside ByzFL's and Flower's, and beside a plain sum."""
 
 import json
 from collections.abc import Callable
@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from benchmarks.peers.batch import updates
-from benchmarks.peers.public_rules import BULYAN_F, CLIENTS, TAU, TRIAL_WIDTH, WIDTH, F
+from benchmarks.peers.public_rules import TAU, TRIAL_WIDTH, attackers
 from benchmarks.record import Figures, Pieces
 from benchmarks.site import Site, seconds_of
 from raysim import defenses
@@ -18,16 +18,7 @@ from raysim.attacks.honest import deviation_of, mean_of
 from raysim.defenses import Aggregator, Defense
 from raysim.defenses.kernels import BlockMatrix
 
-RULES: dict[str, Defense] = {
-    "mean": defenses.FedAvg(),
-    "median": defenses.Median(),
-    "trimmed-mean": defenses.TrimmedMean(f=F),
-    "bulyan": defenses.Bulyan(f=BULYAN_F),
-    "krum": defenses.Krum(f=F),
-    "nnm": defenses.NNM(f=F),
-    "centered-clipping": defenses.CenteredClipping(bound=TAU),
-    "geometric median": defenses.RFA(iterations=3, smoothing=0.1),  # ByzFL's defaults
-}
+SIZES = {"200 × 1.2 M": (200, 1_200_000), "10 × 11 M": (10, 11_000_000)}
 # What these attacks craft from the honest updates.
 ATTACKS: dict[str, Callable[[BlockMatrix], torch.Tensor]] = {
     "attack lie": lambda honest: mean_of(honest) - 1.5 * deviation_of(honest),
@@ -36,21 +27,40 @@ ATTACKS: dict[str, Callable[[BlockMatrix], torch.Tensor]] = {
 
 
 def pieces(site: Site) -> Pieces:
-    return {name: partial(beside_peers, name, site) for name in (*RULES, *ATTACKS)} | {"star-fl": star_fl}
+    found: Pieces = {}
+    for label, (clients, width) in SIZES.items():
+        for name in (*rules_for(clients), *ATTACKS):
+            found[f"{name}, {label}"] = partial(beside_peers, name, clients, width, site)
+        found[f"star-fl, {label}"] = partial(star_fl, clients, width)
+    return found
 
 
-def beside_peers(name: str, site: Site) -> Figures:
+def rules_for(clients: int) -> dict[str, Defense]:
+    f, bulyan_f = attackers(clients)
+    return {
+        "mean": defenses.FedAvg(),
+        "median": defenses.Median(),
+        "trimmed-mean": defenses.TrimmedMean(f=f),
+        "bulyan": defenses.Bulyan(f=bulyan_f),
+        "krum": defenses.Krum(f=f),
+        "nnm": defenses.NNM(f=f),
+        "centered-clipping": defenses.CenteredClipping(bound=TAU),
+        "geometric median": defenses.RFA(iterations=3, smoothing=0.1),  # ByzFL's defaults
+    }
+
+
+def beside_peers(name: str, clients: int, width: int, site: Site) -> Figures:
     def aggregate(rows: torch.Tensor) -> torch.Tensor:
         if name in ATTACKS:
             return ATTACKS[name](BlockMatrix.of([rows]))
-        return Aggregator(RULES[name]).aggregate_updates(rows).aggregate
+        return Aggregator(rules_for(clients)[name]).aggregate_updates(rows).aggregate
 
-    rows = torch.from_numpy(updates(CLIENTS, WIDTH))
-    ours = {"whole": aggregate(rows), "narrow": aggregate(torch.from_numpy(updates(CLIENTS, TRIAL_WIDTH)))}
+    rows = torch.from_numpy(updates(clients, width))
+    ours = {"whole": aggregate(rows), "narrow": aggregate(torch.from_numpy(updates(clients, TRIAL_WIDTH)))}
     seconds, plain = seconds_of(lambda: aggregate(rows), 3), seconds_of(lambda: rows.sum(0), 5)
     differences = {}
     with TemporaryDirectory() as folder:
-        site.run_peer("public_rules", scratch := Path(folder), name)
+        site.run_peer("public_rules", scratch := Path(folder), name, str(clients), str(width))
         peers = json.loads((scratch / "seconds.json").read_text())
         for batch, result in ours.items():
             for label, theirs in np.load(scratch / f"{batch}.npz").items():
@@ -67,9 +77,9 @@ def beside_peers(name: str, site: Site) -> Figures:
     }
 
 
-def star_fl() -> Figures:
-    rows = torch.from_numpy(updates(CLIENTS, WIDTH))
-    aggregator = Aggregator("star-fl", last_layer=slice(WIDTH - 1290, WIDTH))
+def star_fl(clients: int, width: int) -> Figures:
+    rows = torch.from_numpy(updates(clients, width))
+    aggregator = Aggregator("star-fl", last_layer=slice(width - 1290, width))
     aggregator.aggregate_updates(rows)
     seconds = seconds_of(lambda: aggregator.aggregate_updates(rows), 5)
     return {"seconds": seconds, "plain sums": seconds / seconds_of(lambda: rows.sum(0), 5)}

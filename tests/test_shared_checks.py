@@ -8,17 +8,8 @@ from raysim.data import PARTITIONS, Digits, Natural, Writer
 from raysim.defenses import DEFENSES, NNM, RFA, Bucketing, CenteredClipping, FedAvg, NormScreen, StarFL, Verdict
 from raysim.server_optimisers import SERVER_OPTIMISERS
 from raysim.testing import checks_for, run_checks
+from tests.budgets import SMALL_BUDGETS
 
-SMALL_BUDGETS = {
-    "deepsight": {"inputs": 50},
-    "backdoor-indicator": {"epochs": 1, "samples": 100},
-    "fedredefense": {"first_iterations": 2, "iterations": 1, "inner_steps": 1},
-    "safefl-ml": {"warm_up": 2, "span": 1, "iterations": 3},
-    "safefl-cl": {"warm_up": 2, "span": 1, "iterations": 3},
-    "fldetector": {"start": 3},
-    "bulyan": {"f": 1},
-    "a3fl": {"passes": 1, "unlearning_epochs": 1},
-}
 CLASSES = [*DEFENSES, *(cls for cls in ATTACKS if cls not in (NoAttack, Combined, Hybrid))]
 CLASSES += [*SERVER_OPTIMISERS, Digits, *(cls for cls in PARTITIONS if cls not in (Writer, Natural))]
 METHODS = [cls(**SMALL_BUDGETS.get(cls.name, {})) for cls in CLASSES]

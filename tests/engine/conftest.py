@@ -26,7 +26,8 @@ def warm_actors(shared_ray):
 
     def pool_for(placement):
         layout = replace(placement, cohort=0)
-        if layout not in pools:
+        # A lost actor's replacement may take longer to start than the next run lasts.
+        if layout not in pools or any(actor["lost"] for actor in pools[layout].description):
             pools.clear()
             stack.close()
             pools[layout] = stack.enter_context(ClientPool(placement))

@@ -17,19 +17,13 @@ from raysim.progress import Progress
 from raysim.results.folder import RunFolder
 from raysim.simulation.experiment import prepare
 from raysim.simulation.run import Run
+from tests.budgets import SMALL_BUDGETS
 from tests.engine.conftest import assert_same_run
 
 pytestmark = pytest.mark.usefixtures("shared_ray")
 
-SETTINGS = {
-    "deepsight": {"inputs": 100},
-    "backdoor-indicator": {"samples": 200, "epochs": 2},
-    "fedredefense": {"first_iterations": 4, "iterations": 1, "inner_steps": 2},
-    "safefl-ml": {"iterations": 10, "warm_up": 2, "span": 1},
-    "safefl-cl": {"iterations": 10, "warm_up": 2, "span": 1},
+SETTINGS = SMALL_BUDGETS | {
     "fldetector": {"start": 4},
-    "bulyan": {"f": 1},
-    "a3fl": {"passes": 2, "unlearning_epochs": 1, "step": 0.2},
     "combined": {"parts": ["dba", "neurotoxin", "model-replacement"]},
     "hybrid": {"groups": ["free-rider", "dba"]},
     **{name: {"validation": 50} for name in ("leave-one-out", "shapley", "fed-sv", "tmc-shapley", "gtg-shapley")},

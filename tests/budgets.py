@@ -1,0 +1,12 @@
+"""Settings under which the costly methods finish within a test."""
+
+SMALL_BUDGETS = {
+    "deepsight": {"inputs": 100},
+    "backdoor-indicator": {"samples": 200, "epochs": 2},
+    "fedredefense": {"first_iterations": 4, "iterations": 1, "inner_steps": 2},
+    "safefl-ml": {"iterations": 10, "warm_up": 2, "span": 1},
+    "safefl-cl": {"iterations": 10, "warm_up": 2, "span": 1},
+    "fldetector": {"start": 3},
+    "bulyan": {"f": 1},
+    "a3fl": {"passes": 2, "unlearning_epochs": 1, "step": 0.2},
+}
