@@ -10,10 +10,9 @@ from statistics import median
 from tempfile import TemporaryDirectory, TemporaryFile
 
 import numpy as np
-import torch
-from torch import nn
 
 import raysim
+from benchmarks.peers.split_loop import time_split_loop
 from benchmarks.record import Figures, Pieces
 from benchmarks.site import RAYSIM, ROOT, Site, run, run_logged, seconds_of
 from raysim.engine.local import quiet_environment, usable_cores
@@ -28,7 +27,7 @@ MODELS = {
     "cnn": ("cnn", [1, 28, 28], 3200),
     "cifar-cnn": ("cifar-cnn", COLOUR, 1280),
     "resnet20": ("resnet20", COLOUR, 640),
-    "resnet18": ("resnet18", COLOUR, 160),
+    "resnet18": ("resnet18", COLOUR, 256),
     "a user's own": (f"{ROOT}/examples/own_work.py", COLOUR, 6400),
     "torchvision's mobilenet_v3_small, not fused": (
         {"name": "torchvision", "architecture": "mobilenet_v3_small"},
@@ -77,29 +76,16 @@ def _until_first_round(command: list[str]) -> float:
 
 
 def model_speed(model: object, shape: list[int], samples: int) -> Figures:
-    """A round, and a test, beside plain PyTorch on one core with its time divided by the cores."""
+    """A round, and a test, beside plain PyTorch with a process for each core."""
     data = {"name": "noise", "shape": shape, "samples": samples}
     result = run({"rounds": 4, "eval_every": 2, "data": data, "model": model, "clients": {"count": 4}})
     module = result.config.model.initial((shape[0], shape[1], shape[2]), 10, seed=0)
-    optimiser, threads = torch.optim.SGD(module.parameters(), 0.05), torch.get_num_threads()
-    images, labels, tests = torch.randn(32, *shape), torch.randint(10, (32,)), torch.randn(128, *shape)
-
-    def step() -> None:
-        optimiser.zero_grad()
-        nn.functional.cross_entropy(module(images), labels).backward()
-        optimiser.step()
-
-    torch.set_num_threads(1)
-    steps = [seconds_of(step) for _ in range(max(samples // 320, 3))]
-    with torch.no_grad():
-        test_image = seconds_of(lambda: module.eval()(tests), 2) / len(tests)
-    torch.set_num_threads(threads)
-    trained = median(result.rounds["seconds_train"].to_pylist()[1::2])  # those that no test overlaps
-    tested = result.rounds["seconds_evaluate"][-1].as_py()
-    test_floor = test_image * (samples // 10) * 1.1 / usable_cores()  # a tenth of the test images is also stamped
-    return _beside(trained, median(steps[1:]) * samples / 32 / usable_cores()) | {
-        "test seconds": tested,
-        "test floor": test_floor,
+    tests = round(1.1 * (samples // 10))  # a tenth of the test images is also stamped
+    loop, test_loop = time_split_loop(module, shape, samples, tests, usable_cores())
+    trained = median(result.rounds["seconds_train"].to_pylist()[1::2])  # the rounds that no test overlaps
+    return _beside(trained, loop) | {
+        "test seconds": result.rounds["seconds_evaluate"][-1].as_py(),
+        "test floor": test_loop,
     }
 
 
