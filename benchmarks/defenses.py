@@ -17,13 +17,15 @@ from raysim.defenses import DEFENSES, Aggregator, SettingError
 HIDDEN = {"0.05 M": 63, "1.2 M": 1510, "11 M": 13_836}
 SIZES = [(10, "0.05 M"), (10, "1.2 M"), (10, "11 M"), (100, "0.05 M"), (100, "1.2 M"), (1000, "0.05 M")]
 LARGEST = [(100, "11 M"), (1000, "1.2 M")]  # 1,000 × 11 M are 44 GB
+FEWEST_IN_500_MB = [(12, "11 M")]  # where temporaries of a model's size weigh most
 SETTINGS = {"fldetector": {"start": 3}}
 SHORT_SECONDS = 0.3
 
 
 def pieces(site: Site) -> Pieces:
     names = [cls.name for cls in DEFENSES if needs_only_updates(cls.name)]
-    return {f"{name}, {n} × {d}": partial(measure, name, n, d, site) for n, d in SIZES + LARGEST for name in names}
+    sizes = SIZES + FEWEST_IN_500_MB + LARGEST
+    return {f"{name}, {n} × {d}": partial(measure, name, n, d, site) for n, d in sizes for name in names}
 
 
 def needs_only_updates(name: str) -> bool:
