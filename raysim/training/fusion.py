@@ -3,8 +3,10 @@
 import copy
 import pickle
 import random
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from math import prod
 
 import numpy as np
@@ -22,6 +24,7 @@ from raysim.training.weights import flatten, unflatten
 PROBE_BATCH = 7  # a prime, so that a reshape across samples cannot pass for one within each
 VECTOR, NARROW_COPIES = 16, 4  # one model with fewer channels leaves a CPU's vectors part empty
 CACHED_ACTIVATIONS = 2**23  # floats that one pass may produce and still run from a CPU's cache
+CARD_ACTIVATIONS = 2**28  # likewise for a test on a GPU, where they must fit the actor's part of the memory
 
 
 def fuse(module: nn.Module, layout: Layout, image_shape: tuple[int, ...]) -> "FusedNetwork | None":
@@ -42,10 +45,21 @@ class Program:
     couples_samples: bool
 
     def run(self, current: Pass, images: Tensor) -> Tensor:
-        values = [images]
-        for operation, inputs in self.instructions:
-            values.append(operation(current, *[values[index] for index in inputs]))
+        values = {0: images}
+        for position, (operation, inputs) in enumerate(self.instructions, 1):
+            values[position] = operation(current, *[values[index] for index in inputs])
+            for index in self._spent[position]:
+                del values[index]
         return values[self.output]
+
+    @cached_property
+    def _spent(self) -> defaultdict[int, list[int]]:
+        """The values that each instruction is the last to read. Kept, they would be most of a test's memory."""
+        reader = {index: position for position, (_, inputs) in enumerate(self.instructions, 1) for index in inputs}
+        spent = defaultdict(list)
+        for index in reader.keys() - {self.output}:
+            spent[reader[index]].append(index)
+        return spent
 
 
 class FusedNetwork:
@@ -92,10 +106,10 @@ class FusedNetwork:
         """What one client's step works on: activations, their gradients, and the weights."""
         return 2 * batch_size * self.training.activations + self.layout.size
 
-    def rows_per_pass(self, clients: int, training: bool) -> int | None:
-        if training and self.training.couples_samples:
+    def rows_per_pass(self, clients: int, training: bool, on_cpu: bool) -> int | None:
+        if training and (self.training.couples_samples or not on_cpu):
             return None
-        return max(CACHED_ACTIVATIONS // (clients * self.training.activations), 16)
+        return max((CACHED_ACTIVATIONS if on_cpu else CARD_ACTIVATIONS) // (clients * self.training.activations), 16)
 
 
 def _compile(module: nn.Module, probe: Tensor) -> Program:

@@ -39,8 +39,8 @@ class Network(Protocol):
     def bind(self, weights: Tensor, sink: Tensor | None = None, ledgers: Mapping[str, Ledger] = {}) -> Forward:
         """The model with `weights`, [C, flat model]. Its backward pass adds the gradients to `sink`."""
 
-    def rows_per_pass(self, clients: int, training: bool) -> int | None:
-        """The largest micro-batch that suits a CPU's cache; None if a batch must stay whole."""
+    def rows_per_pass(self, clients: int, training: bool, on_cpu: bool) -> int | None:
+        """The largest micro-batch that suits a CPU's cache or a GPU's memory; None if a batch must stay whole."""
 
 
 class ModuleNetwork:
@@ -90,7 +90,7 @@ class ModuleNetwork:
 
         return forward
 
-    def rows_per_pass(self, clients: int, training: bool) -> int | None:
+    def rows_per_pass(self, clients: int, training: bool, on_cpu: bool) -> int | None:
         return None if training else MODULE_TEST_ROWS
 
     def _spare_a_lone_value(self, layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:

@@ -125,8 +125,8 @@ class Trainer:
         return torch.cat(outputs)
 
     def _rows_per_pass(self, clients: int, batch: int, training: bool) -> int:
-        """Cut a batch evenly into micro-batches that a CPU can keep in its cache."""
-        most = self._network.rows_per_pass(clients, training) if self._device.type == "cpu" else None
+        """Cut a batch evenly into micro-batches."""
+        most = self._network.rows_per_pass(clients, training, self._device.type == "cpu")
         return batch if most is None else -(-batch // -(-batch // most))
 
     def normalise(self, images: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """Fused and client-by-client training against a plain torch.optim.SGD loop."""
 
 import copy
+import weakref
 from functools import partial
 
 import numpy as np
@@ -11,7 +12,7 @@ from torch.testing import assert_close
 
 from raysim.attacks import Samples, TrainingStep
 from raysim.models import CNN, MLP, CNNLite, LeNet
-from raysim.training import fusion
+from raysim.training import cohort_layers, fusion, translation
 from raysim.training.dropout import keep_scales
 from raysim.training.ledger import Ledger
 from raysim.training.network import Draw, ModuleNetwork
@@ -223,6 +224,36 @@ def test_training_stays_on_its_device_and_never_waits_for_it(build):
     trainer = Trainer(fusion.FusedNetwork(case.module, case.layout, SHAPE), MEAN, STD, meta)
     updates, losses = case.together(trainer, SETTINGS["momentum and clipping"])
     assert (updates.device, losses.device, updates.shape) == (meta, meta, (len(SIZES), case.layout.size))
+
+
+def test_testing_a_deep_model_holds_only_the_activations_that_it_still_needs(monkeypatch):
+    outputs, held = [], []
+
+    def watched(
+        *arguments,
+    ):
+        held.append(sum(output() is not None for output in outputs))
+        outputs.append(weakref.ref(result := cohort_layers.conv2d(*arguments)))
+        return result
+
+    monkeypatch.setitem(translation.WEIGHTED, nn.Conv2d, watched)
+    convolutions = [nn.Conv2d(3, 3, 3, padding=1) for _ in range(8)]
+    case = Case(lambda: nn.Sequential(*convolutions, nn.Flatten(), nn.Linear(768, 10)))
+    trainer = case.fused()
+    outputs.clear()  # of the probe
+    held.clear()
+    trainer.logits(case.start, case.shards[0].images)
+    assert held == [0] + [1] * 7
+
+
+def test_a_gpu_tests_in_passes_of_bounded_size(monkeypatch):
+    case, meta, rows = Case(FUSABLE["cnn"]), torch.device("meta"), []
+    network = fusion.FusedNetwork(case.module, case.layout, SHAPE)
+    trainer = Trainer(network, MEAN, STD, meta)
+    monkeypatch.setattr(trainer, "normalise", lambda images: rows.append(images.shape[1]) or images.float())
+    logits = trainer.logits(case.start.to(meta), torch.empty(50_000, *SHAPE, dtype=torch.uint8, device=meta))
+    assert logits.shape == (50_000, 10)
+    assert fusion.CARD_ACTIVATIONS / 2 < max(rows) * network.training.activations <= fusion.CARD_ACTIVATIONS
 
 
 @pytest.mark.parametrize("name", FUSABLE)
