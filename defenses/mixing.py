@@ -5,7 +5,7 @@ from math import ceil
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch.nn.functional import pad
 
 from raysim.defenses.base import Defense, Server, Verdict
 from raysim.defenses.batch import UpdateBatch
@@ -46,7 +46,7 @@ class NNM(Tolerant, Nesting):
         members = batch.lowest(distances, len(batch) - self.attackers(len(batch)))
         means = replace(batch, updates=batch.updates.mixed(members / members.sum(1, keepdim=True)))
         verdict = self._with_one_f().rule.aggregate(means, server, state)
-        return verdict_on_members(verdict, members, {"mixed_into": members.double().mean(0)})
+        return Verdict(verdict.update, members[verdict.accepted].any(0), {"mixed_into": members.double().mean(0)})
 
     def _with_one_f(self) -> "NNM":
         if isinstance(self.rule, Tolerant) and self.rule.f == "auto":
@@ -86,18 +86,13 @@ class Bucketing(Nesting):
 
     def aggregate(self, batch: UpdateBatch, server: Server, state: Any) -> Verdict:
         places = torch.from_numpy(server.rng("buckets").permutation(len(batch)))
-        bucket_of = places[batch.clients.argsort().argsort()] // self.size
-        buckets = bucket_of.unique()
-        members = buckets[:, None] == bucket_of
-        means = batch.updates.mixed(members / members.sum(1, keepdim=True))
-        samples = (members * batch.samples).sum(1)
-        verdict = self.rule.aggregate(UpdateBatch(means, buckets, samples), self._of_buckets(server), state)
-        return verdict_on_members(verdict, members, {"bucket": bucket_of})
+        places, size = places[batch.clients.argsort().argsort()], min(self.size, len(batch))
+        members = pad(places.argsort(), (0, -len(batch) % size), value=-1).view(-1, size)
+        real = members >= 0
+        means = batch.updates.mixed(real / real.sum(1, keepdim=True), members)
+        buckets = UpdateBatch(means, torch.arange(len(members)), (real * batch.samples[members]).sum(1))
+        verdict, bucket_of = self.rule.aggregate(buckets, self._of_buckets(server), state), places // size
+        return Verdict(verdict.update, verdict.accepted[bucket_of], {"bucket": bucket_of})
 
     def _of_buckets(self, server: Server) -> Server:
         return replace(server, per_round=ceil(server.per_round / self.size))
-
-
-def verdict_on_members(verdict: Verdict, members: Tensor, scores: dict[str, Tensor]) -> Verdict:
-    """Restate a verdict on means for the clients in them. `members` is a mask [means, clients]."""
-    return Verdict(verdict.update, members[verdict.accepted].any(0), scores)

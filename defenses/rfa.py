@@ -1,11 +1,16 @@
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Literal
 
 import torch
+from torch import Tensor
 
 from raysim.defenses import kernels
 from raysim.defenses.base import Defense, Server, Verdict
 from raysim.defenses.batch import UpdateBatch, Weighting
+from raysim.defenses.kernels import BlockMatrix
+
+ROWS_PER_ITERATION = 100  # with more, the iterations' passes over the batch cost less than its Gram matrix
 
 
 class RFA(Defense):
@@ -37,13 +42,24 @@ class RFA(Defense):
         self.require("smoothing", self.smoothing > 0, "above 0")
 
     def aggregate(self, batch: UpdateBatch, server: Server, state: None) -> Verdict:
-        gram = kernels.distance_gram(batch.updates).cpu()
+        distances = _distances_from_a_mix(batch.updates, self.iterations)
         shares = batch.shares(self.weights).double()
         mix = shares if self.start == "mean" else torch.zeros_like(shares)  # v = Σ mix_i·u_i
         for _ in range(self.iterations):
-            products = gram @ mix
-            squares = gram.diagonal() - 2 * products + mix @ products
-            pulls = shares / squares.clamp(min=0).sqrt().clamp(min=self.smoothing)
+            pulls = shares / distances(mix).clamp(min=self.smoothing)
             mix = pulls / pulls.sum()
         verdict = Verdict.accept_all(kernels.weighted_sum(batch.updates, mix), batch)
         return replace(verdict, scores={"weight": mix})
+
+
+def _distances_from_a_mix(updates: BlockMatrix, calls: int) -> Callable[[Tensor], Tensor]:
+    """From weights [n] to each update's distance from that weighted sum."""
+    if len(updates) > ROWS_PER_ITERATION * calls:
+        return lambda mix: kernels.norms(updates, kernels.weighted_sum(updates, mix)).cpu()
+    gram = kernels.distance_gram(updates).cpu()
+
+    def by_gram(mix: Tensor) -> Tensor:
+        products = gram @ mix
+        return (gram.diagonal() - 2 * products + mix @ products).clamp(min=0).sqrt()
+
+    return by_gram

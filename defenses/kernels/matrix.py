@@ -11,6 +11,7 @@ from typing import Self, TypeVar
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import embedding_bag
 
 from raysim.defenses.kernels.card import allowed_bytes
 from raysim.defenses.kernels.products import matmul
@@ -51,20 +52,27 @@ class Block:
 class MixedBlock:
     """The rows of `weights @ source`, which are computed only as they are read."""
 
-    weights: Tensor  # its columns are in the source's stacking order
+    weights: Tensor
     source: "BlockMatrix"
     rows: Tensor
+    members: Tensor | None  # the row, in the source's stacking order, of each weight; None for all in that order
 
     def read(self, columns: slice) -> Tensor:
         source = self.source.columns(columns)
-        parts = [matmul(self.weights, source.tile(span)) for span in source.spans(len(source))]
+        parts = [self._mix(source.tile(span)) for span in source.spans(len(source))]
         return parts[0] if len(parts) == 1 else torch.cat(parts, 1)
+
+    def _mix(self, tile: Tensor) -> Tensor:
+        if self.members is None:
+            return matmul(self.weights, tile)
+        return embedding_bag(self.members, tile, mode="sum", per_sample_weights=self.weights)
 
     def columns(self, span: slice) -> Self:
         return replace(self, source=self.source.columns(span))
 
     def subset(self, used: Tensor) -> Self:
-        return replace(self, weights=self.weights[used], rows=self.rows[used])
+        members = None if self.members is None else self.members[used]
+        return replace(self, weights=self.weights[used], rows=self.rows[used], members=members)
 
 
 @dataclass(frozen=True)
@@ -111,10 +119,18 @@ class BlockMatrix:
         new = Block(values, mask.nonzero().flatten().to(self.device))
         return replace(self, blocks=(*self._blocks_within(~mask), new))
 
-    def mixed(self, weights: Tensor) -> Self:
-        """`weights @ self` for weights [m, n]. It takes no memory, and every pass over it mixes anew."""
-        weights = weights.to(self.device, torch.float32)[:, self.stacking_order()]
-        return replace(self, blocks=(MixedBlock(weights, self, torch.arange(len(weights), device=self.device)),))
+    def mixed(self, weights: Tensor, members: Tensor | None = None) -> Self:
+        """`weights @ self` for weights [m, n]. It takes no memory, and every pass over it mixes anew.
+
+        With `members`, [m, k] like the weights, each new row mixes only those k rows.
+        """
+        weights, order = weights.to(self.device, torch.float32), self.stacking_order()
+        if members is None:
+            weights = weights[:, order]
+        else:
+            members = order.argsort()[members.to(self.device)]
+        rows = torch.arange(len(weights), device=self.device)
+        return replace(self, blocks=(MixedBlock(weights, self, rows, members),))
 
     def gather(self, indices: Tensor) -> Self:
         """A copy of a few columns, given by their indices in ascending order on the CPU."""

@@ -1,5 +1,6 @@
 """The discrete cosine transform of each row."""
 
+from collections import deque
 from collections.abc import Callable
 from math import ceil, isqrt, sqrt
 
@@ -11,6 +12,7 @@ from torch.nn.functional import pad
 
 from raysim.defenses.kernels.matrix import BlockMatrix
 from raysim.defenses.kernels.products import matmul
+from raysim.defenses.kernels.threads import side_by_side
 from raysim.defenses.kernels.transposition import transposed
 from raysim.defenses.kernels.vectors import empty
 
@@ -31,14 +33,18 @@ def low_frequencies(matrix: BlockMatrix) -> Tensor:
     def of_band(band: BlockMatrix) -> Tensor:
         halves = empty(len(band), side // 2 + 1, side, device=band.device).zero_()
         lines_at_once = band.spans(len(band))[0].stop // side + 1
-        for first in range(0, ceil(band.width / side), lines_at_once):
+
+        def fill(first: int) -> None:
             values = band.columns(slice(first * side, (first + lines_at_once) * side)).dense()
             lines = pad(values, (0, -values.shape[1] % side)).view(len(band), -1, side)
             halves[:, :, first : first + lines.shape[1]] = transposed(transform(lines))
+
+        deque(side_by_side(fill, range(0, ceil(band.width / side), lines_at_once), band.device), maxlen=0)
         return transform(halves).flatten(1).index_select(1, kept)
 
     coefficients, filled = empty(len(matrix), len(kept), device=matrix.device), 0
-    for part in matrix.by_band(of_band):
+    # The threads share a long row, since each row in hand takes half its own size again.
+    for part in map(of_band, matrix.bands()) if by_fft else matrix.by_band(of_band):
         coefficients[filled : (filled := filled + len(part))] = part
     return coefficients
 
@@ -64,7 +70,11 @@ def _by_fft(lines: Tensor) -> Tensor:
     side = lines.shape[2]
     shrink = 2.0 ** -(2 * side.bit_length())
     halves = lines.new_empty(*lines.shape[:2], side // 2 + 1)
-    for part, half in zip(*(whole.flatten(0, 1).split(LINES_AT_ONCE) for whole in (lines, halves)), strict=True):
+
+    def fill(first: int) -> None:
+        part, half = (whole.flatten(0, 1)[first : first + LINES_AT_ONCE] for whole in (lines, halves))
         whole = torch.from_numpy(dct((part * shrink).numpy(), norm="ortho", overwrite_x=True))
         torch.mul(whole[:, : half.shape[1]], 1 / (shrink * sqrt(side)), out=half)
+
+    deque(side_by_side(fill, range(0, lines.shape[:2].numel(), LINES_AT_ONCE), lines.device), maxlen=0)
     return halves

@@ -34,6 +34,14 @@ def test_rfa_minimises_the_weighted_sum_of_distances(start):
     assert_allclose(judge(RFA(start=start), updates, samples=samples).update, best.x, atol=1e-5)
 
 
+@pytest.mark.parametrize("count", [150, 250], ids=["by the Gram matrix", "by passes"])
+def test_rfa_takes_weiszfelds_steps(count):
+    updates, point = np.random.default_rng(0).normal(1, 2, (count, 7)), np.zeros(7)
+    for _ in range(2):
+        point = np.average(updates, 0, 1 / np.linalg.norm(updates - point, axis=1))
+    assert_allclose(judge(RFA(iterations=2, weights="uniform"), updates).update, point, atol=1e-6)
+
+
 def test_one_rfa_iteration_from_the_mean():
     # The mean is 3, so the distances are 3, 2 and 5, and the weights 10, 15 and 6 in 31.
     verdict = judge(RFA(start="mean", iterations=1), [[0], [1], [8]])

@@ -61,11 +61,14 @@ def test_selecting_and_replacing_rows(case):
     assert_array_equal(matrix.dense(), values)
 
 
+@pytest.mark.parametrize("few_members", [False, True])
 @given(matrices(least_rows=2))
-def test_a_mixed_matrix_serves_every_kind_of_kernel(case):
-    matrix, values = case
-    weights = np.random.default_rng(0).random((5, len(values)))
-    mixed, expected = matrix.mixed(torch.from_numpy(weights)), weights @ values
+def test_a_mixed_matrix_serves_every_kind_of_kernel(few_members, case):
+    (matrix, values), rng = case, np.random.default_rng(0)
+    members = rng.integers(len(values), size=(5, 3)) if few_members else np.tile(range(len(values)), (5, 1))
+    weights = rng.random(members.shape)
+    mixed = matrix.mixed(torch.from_numpy(weights), torch.from_numpy(members) if few_members else None)
+    expected = np.einsum("mk,mkd->md", weights, values[members])
     assert_allclose(kernels.median(mixed), np.median(expected, axis=0), atol=1e-5)
     assert_allclose(kernels.gram(mixed), expected @ expected.T, rtol=1e-4, atol=1e-4)
     assert_allclose(mixed.select(torch.arange(5) == 3).columns(slice(1, None)).dense(), expected[3:4, 1:], atol=1e-5)
