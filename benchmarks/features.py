@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -18,6 +19,7 @@ from benchmarks.site import RAYSIM, ROOT, Site, run, run_logged, seconds_of
 from raysim.engine.local import quiet_environment, usable_cores
 from raysim.results.result import load
 
+TURNS = 3
 COLOUR = [3, 32, 32]
 # A model, its images' shape, and enough of them for rounds of about a second.
 MODELS = {
@@ -46,10 +48,10 @@ print(__import__("time").time())
 def pieces(site: Site) -> Pieces:
     return {
         "start-up": start_up,
-        **{f"model {name}": partial(model_speed, *settings) for name, settings in MODELS.items()},
+        **{f"model {name}": partial(_median_turn, model_speed, *settings) for name, settings in MODELS.items()},
         "crowd, skewed and attacked": partial(skewed_crowd, site),
         **{f"checkpoint of {count} histories": partial(checkpoint, count) for count in (10, 200)},
-        "sweep of 20 short runs": short_sweep,
+        "sweep of 20 short runs": partial(_median_turn, short_sweep),
         "report on a sweep of 20": sweep_report,
         **{f"report on {clients} clients": partial(report, clients) for clients in (20, 1000)},
     }
@@ -93,7 +95,7 @@ def skewed_crowd(site: Site) -> Figures:
     """Dirichlet 0.3 shards, 30% attackers and STAR-FL, beside the plain workload, in turns."""
     hard = ("partition={name: dirichlet, alpha: 0.3}", "attack=badnets", "defense=star-fl")
     seconds: dict[str, list[float]] = {"plain": [], "hard": []}
-    for seed in range(2):
+    for seed in range(TURNS):
         for label, overrides in (("plain", ()), ("hard", hard)):
             rounds = run("bench/crowd", site.data("fmnist"), *overrides, seed=seed).rounds
             seconds[label] += rounds["seconds"].to_pylist()[1:-1]
@@ -124,7 +126,7 @@ def short_sweep() -> Figures:
         start_up = lone - load(f"{scratch}/one").summary["seconds"]
         in_turn = raysim.sweep("demo", "seed=0..19", "sweep.parallel=1", out=f"{scratch}/turns", progress=False)
     rounds = sum(cell.summary["seconds"] for cell in in_turn.cells)
-    return _beside(whole - start_up, rounds) | {"raw": {"whole": whole, "start-up": start_up}}
+    return _beside(whole - start_up, rounds) | {"start-up": start_up}
 
 
 def report(clients: int) -> Figures:
@@ -145,6 +147,12 @@ def _report_on(folder: str) -> Figures:
     seconds = seconds_of(lambda: run_logged([*RAYSIM, "report", folder]), 2)
     imports = [sys.executable, "-c", "import torch, pyarrow.parquet, matplotlib.figure"]
     return _beside(seconds, seconds_of(lambda: run_logged(imports), 2))
+
+
+def _median_turn(measure: Callable[..., Figures], *arguments: object) -> Figures:
+    """By the ratio, since the machine's speed drifts between its two sides."""
+    turns = [measure(*arguments) for _ in range(TURNS)]
+    return sorted(turns, key=lambda turn: turn["ratio"])[TURNS // 2] | {"raw": turns}
 
 
 def _beside(seconds: float, floor: float) -> Figures:
