@@ -61,9 +61,9 @@ def start_up() -> Figures:
     """From the command to the first line about a round, beside a bare Ray whose workers import torch."""
     starts = {"command line": [*RAYSIM, "run", "demo", "rounds=3", "--out"]}
     starts["Python"] = [sys.executable, "-c", "import raysim, sys; raysim.run('demo', rounds=3, out=sys.argv[1])"]
-    figures = {label: median(_until_first_round(command) for _ in range(3)) for label, command in starts.items()}
+    figures = {label: median(_until_first_round(command) for _ in range(TURNS)) for label, command in starts.items()}
     floors = []
-    for _ in range(3):
+    for _ in range(TURNS):
         with TemporaryDirectory() as home:
             started, script = time.time(), BARE_RAY.format(actors=usable_cores())
             floors.append(float(run_logged([sys.executable, "-c", script], quiet_environment(Path(home)))) - started)

@@ -85,10 +85,10 @@ class Bucketing(Nesting):
         super().check_threat(min(share * per_round / buckets, 1), buckets)
 
     def aggregate(self, batch: UpdateBatch, server: Server, state: Any) -> Verdict:
-        places = torch.from_numpy(server.rng("buckets").permutation(len(batch)))
-        places, size = places[batch.clients.argsort().argsort()], min(self.size, len(batch))
+        shuffled = torch.from_numpy(server.rng("buckets").permutation(len(batch)))
+        places, size = shuffled[batch.clients.argsort().argsort()], min(self.size, len(batch))
         members = pad(places.argsort(), (0, -len(batch) % size), value=-1).view(-1, size)
-        real = members >= 0
+        real = members >= 0  # the rest pad the last bucket, with no weight
         means = batch.updates.mixed(real / real.sum(1, keepdim=True), members)
         buckets = UpdateBatch(means, torch.arange(len(members)), (real * batch.samples[members]).sum(1))
         verdict, bucket_of = self.rule.aggregate(buckets, self._of_buckets(server), state), places // size

@@ -229,9 +229,7 @@ def test_training_stays_on_its_device_and_never_waits_for_it(build):
 def test_testing_a_deep_model_holds_only_the_activations_that_it_still_needs(monkeypatch):
     outputs, held = [], []
 
-    def watched(
-        *arguments,
-    ):
+    def watched(*arguments):
         held.append(sum(output() is not None for output in outputs))
         outputs.append(weakref.ref(result := cohort_layers.conv2d(*arguments)))
         return result
